@@ -1,0 +1,1 @@
+"""IMAGE feature masking and a fast Grounding DINO, for mmdet."""

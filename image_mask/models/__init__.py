@@ -1,0 +1,1 @@
+"""Detectors and their parts, registered with mmdet by `image_mask.registration`."""

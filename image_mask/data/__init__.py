@@ -1,0 +1,1 @@
+"""Data folders, images and the scene generator. Only `dataset` and `transforms` need mmdet."""

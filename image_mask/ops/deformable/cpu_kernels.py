@@ -37,7 +37,7 @@ Sizes = tuple[int, int, int, int, int, int, int]
 
 # Without Numba's runtime, passing an array costs no atomic reference count.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_inline = njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
+_inline = njit(forceinline=True, **{**OPTIONS, "no_cpython_wrapper": True})
 
 
 def lay_out(shapes: list[list[int]], points: int) -> tuple[Array, Array, int]:

@@ -23,7 +23,8 @@ def supports(value: Tensor) -> bool:
         return False
     if torch.jit.is_tracing() or torch.compiler.is_exporting():
         return False
-    return value.is_cpu or (value.is_cuda and triton_works(value.device))
+    # torch.compile cannot trace the probe, and needs Triton itself.
+    return value.is_cpu or (value.is_cuda and (torch.compiler.is_compiling() or triton_works(value.device)))
 
 
 @functools.cache

@@ -12,8 +12,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Numba's annotations count the typing context among the arguments that callers pass.
+intrinsic: Any = extending.intrinsic
 
 F32, I16, I32 = ir.FloatType(), ir.IntType(16), ir.IntType(32)
 
@@ -253,7 +257,7 @@ def _define_operator(instruction: str, *operators: Callable[..., Any]) -> None:
             return lambda left, right: apply(left, right)
 
     for function in operators:
-        overload(function, jit_options={"forceinline": True, "no_cpython_wrapper": True})(resolve)
+        overload(function, jit_options={"forceinline": True})(resolve)
 
 
 _define_operator("fadd", operator.add, operator.iadd)

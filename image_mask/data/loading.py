@@ -63,10 +63,14 @@ def read_reduced(path: str | Path, at_least: int | None) -> tuple[np.ndarray, tu
     """
     with _opened(path) as image:
         header = _header(image)
+        draft = None
         if at_least is not None:
             share = at_least / max(image.size)
-            image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
+            draft = image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
         rgb = _to_rgb(image)
+        if draft is not None and draft[1] != (0, 0, *rgb.size):
+            # Reduced sides are rounded up, so the photo fills only part of the last row and column.
+            rgb = rgb.resize(rgb.size, Image.Resampling.BILINEAR, box=draft[1])
         if header.orientation in TO_UPRIGHT:
             rgb = rgb.transpose(TO_UPRIGHT[header.orientation])
         return np.array(rgb), header.upright_size

@@ -13,6 +13,8 @@ from image_mask.errors import UserError
 
 OTHER_TASKS = re.compile(r"captions|person_keypoints|panoptic|stuff|image_info")
 ANNOTATION_NAME = re.compile(r"annotation|instances|coco|labels|^result$", re.IGNORECASE)
+COCO_NAME = re.compile(r"_annotations\.coco|instances_.*|train|val|valid|test")
+KEYS = ("images", "annotations", "categories")
 NAMES_PROBED = 50
 
 
@@ -44,13 +46,11 @@ def _find_files(root: Path) -> dict[Path, dict]:
         except (OSError, ValueError, RecursionError) as error:
             broken.append((expected, Problem(path, "", f"cannot be read as JSON ({error})")))
             continue
-        if not isinstance(content, dict):
-            continue
-        present = [key for key in ("images", "annotations", "categories") if key in content]
+        present = [key for key in KEYS if isinstance(content, dict) and key in content]
         if len(present) >= 2:
             found[path] = content
-        elif present and expected:
-            cause = f"has '{present[0]}' only; COCO files have 'images', 'annotations' and 'categories'"
+        elif (present and expected) or COCO_NAME.fullmatch(path.stem):
+            cause = "is not a COCO file, which is an object with 'images', 'annotations' and 'categories'"
             broken.append((True, Problem(path, "", cause)))
     if not found and not any(expected for expected, _ in broken) and any(root.glob("*/*.xml")):
         return {}
@@ -99,7 +99,7 @@ def _image_folders(root: Path, file: Path, split: str) -> list[Path]:
 
 
 def _locate(images: list[ListedImage], folders: list[Path]) -> None:
-    """Turns file names into paths, all under the one folder that holds most of a sample of them."""
+    """Turns file names into paths, all under one folder."""
     probes = [image.path for image in images[:: max(1, len(images) // NAMES_PROBED)]]
 
     def path_in(folder: Path, name: Path, bare: bool) -> Path:
@@ -107,6 +107,8 @@ def _locate(images: list[ListedImage], folders: list[Path]) -> None:
 
     # Label Studio writes the paths of the machine that it ran on, of which only the last part holds.
     options = [(folder, bare) for bare in (False, True) for folder in folders]
-    folder, bare = max(options, key=lambda o: sum(os.path.isfile(path_in(o[0], p, o[1])) for p in probes))
+    # The first with any of the images, not the one with most: splits often number their files alike.
+    holding = (o for o in options if any(os.path.isfile(path_in(o[0], name, o[1])) for name in probes))
+    folder, bare = next(holding, options[0])
     for image in images:
         image.path = path_in(folder, image.path, bare)

@@ -109,8 +109,10 @@ class CocoFile:
             name = text(category["name"], "name")
             is_parent = category.get("supercategory") == "none" and name in parents
             # The parent can share its name with a real class, whose id then takes its place.
-            if not is_parent or name in used:
+            if not is_parent:
                 ids[name] = _identifier(category, "id")
+            elif name in used:
+                ids.setdefault(name, _identifier(category, "id"))
         return ids
 
     def _renumber_repeated_images(self) -> None:

@@ -23,7 +23,7 @@ def read(root: Path, problems: list[Problem]) -> Listing | None:
         in_use = set()
         for split, files in _split_files(base, xml_files, folder_split or "train", problems, faults).items():
             for file in files:
-                if image := _read_file(file, pictures, faults):
+                if image := _read_file(file, pictures, xml_files, faults):
                     listing.splits.setdefault(split, []).append(image)
                     in_use.add(image.path)
         spare = sorted({path for path in pictures.values() if path.stem not in xml_files} - in_use)
@@ -69,7 +69,7 @@ def _split_files(
     lists = {}
     for path in (*visible_entries(base / "ImageSets"), *visible_entries(base / "ImageSets" / "Main")):
         name = {"valid": "val", "validation": "val"}.get(path.stem.lower(), path.stem.lower())
-        if path.suffix == ".txt" and name in ("train", "trainval", "val", "test", "default"):
+        if path.suffix.lower() == ".txt" and name in ("train", "trainval", "val", "test", "default"):
             lists[name] = _read_list(path, xml_files, problems, faults)
     splits = {split: lists[split] for split in ("train", "val", "test") if lists.get(split)}
     if "train" not in splits:
@@ -106,7 +106,9 @@ def _read_list(
     return list(files)
 
 
-def _read_file(file: Path, pictures: dict[str, Path], faults: list[Problem]) -> ListedImage | None:
+def _read_file(
+    file: Path, pictures: dict[str, Path], xml_files: dict[str, Path], faults: list[Problem]
+) -> ListedImage | None:
     try:
         annotation = ElementTree.fromstring(file.read_bytes())
         if annotation.tag.rpartition("}")[2] != "annotation":
@@ -118,7 +120,9 @@ def _read_file(file: Path, pictures: dict[str, Path], faults: list[Problem]) -> 
 
     # <filename> goes stale when files are renamed, so the XML file's own name comes first.
     stated = PureWindowsPath(_field(annotation, "filename") or f"{file.stem}.jpg")
-    path = pictures.get(file.stem + stated.suffix) or pictures.get(file.stem) or pictures.get(stated.name)
+    path = pictures.get(file.stem + stated.suffix) or pictures.get(file.stem)
+    if path is None and stated.stem not in xml_files:
+        path = pictures.get(stated.name)
     if path is None:
         folder = next(iter(pictures.values()), file).parent
         path = folder / (file.stem + (stated.suffix or ".jpg"))  # reported with the other missing images

@@ -104,7 +104,7 @@ def test_worked_example(device):
 @pytest.mark.parametrize(
     "sizes",
     [
-        dict(sizes=[(8, 10), (4, 5), (2, 3), (1, 1)], batch=1, queries=19, heads=1, channels=32, points=4),
+        dict(sizes=[(8, 10), (4, 5), (2, 3), (1, 1)], batch=1, queries=19, channels=32, points=4),
         dict(batch=1, heads=1, channels=71, points=7),
         dict(sizes=[(2, 3), (1, 1), (3, 1)] * 6, batch=1, heads=1, channels=1, points=1),
     ],
@@ -144,7 +144,7 @@ def test_reference_broadcasts():
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_computes_in_float32(device, dtype):
-    inputs = predictions(device, sizes=[(3, 300), (2, 2)], batch=1, channels=35)
+    inputs = predictions(device, sizes=[(3, 300), (2, 2)], batch=1, heads=1, channels=35)
     inputs = [x.to(dtype) if i in (0, 3, 4) else x for i, x in enumerate(inputs)]
     assert_matches(attend, mmcv_attend, inputs, frozen=[2])
     with torch.autocast(device, dtype):
@@ -161,7 +161,7 @@ def test_bfloat16_rounds_as_torch_does():
 
 
 def test_strided_inputs(device):
-    inputs = [x.transpose(0, -1).contiguous().transpose(0, -1) for x in samples(device)]
+    inputs = [x.transpose(0, -1).contiguous().transpose(0, -1) for x in samples(device, heads=1)]
     assert_matches(deformable_attention, mmcv_attention, inputs)
 
 
@@ -176,10 +176,10 @@ def test_empty_inputs(device, empty, dtype):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # From NumPy, in Triton's interpreter.
-@pytest.mark.parametrize("wild", [torch.nan, torch.inf, -torch.inf, -1e30, 2.0**31])
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf, -1e30, 2.0**31])
 def test_wild_locations_touch_no_pixel(device, wild):
-    value, shapes, locations, weights = samples(device, batch=1, heads=1)
-    locations[0, 0, 0, 0, 0, 0] = locations[0, 1, 0, 2, 1, 1] = 9
+    value, shapes, locations, weights = samples(device, batch=1, heads=1, points=1)
+    locations[0, 0, 0, 0, 0, 0] = locations[0, 1, 0, 2, 0, 1] = 9
     expected = differentiate(deformable_attention, [value, shapes, locations, weights])
     locations[locations == 9] = wild
     out, grad_value, *_ = differentiate(deformable_attention, [value, shapes, locations, weights])

@@ -1,0 +1,172 @@
+"""Class names to text tokens.
+
+A prompt is `[CLS] name . name . [SEP]`. BERT lets a token see its own phrase alone, so each distinct phrase
+is encoded once for the whole batch, and once for good while the weights stand still.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from image_mask.errors import UserError
+from image_mask.ops.linear import speed_up_linears
+
+Phrase = tuple[int, ...]  # token ids
+
+MAX_CACHED_PHRASES = 20_000
+
+
+@dataclass
+class Prompts:
+    """One encoded prompt for each image, padded to the longest."""
+
+    features: Tensor  # (B, T, BERT's width)
+    valid: Tensor  # (B, T)
+    positions: Tensor  # (B, T): index within the phrase
+    same_phrase: Tensor  # (B, T, T)
+    labels: Tensor  # (B, T): which of the prompt's names a token spells; -1 for separators and padding
+
+
+class TextEncoder(nn.Module):
+    """A BERT from the Hugging Face hub or a folder, whose weights `init_weights` fetches.
+
+    Args:
+        name: Hub id or folder.
+        frozen: Keep the weights as they are, and run without dropout.
+        max_tokens: The longest prompt. Prediction splits longer class lists.
+    """
+
+    def __init__(self, name: str, frozen: bool = False, max_tokens: int = 256) -> None:
+        super().__init__()
+        from transformers import AutoTokenizer, BertConfig, BertModel
+
+        self.name, self.frozen, self.max_tokens = name, frozen, max_tokens
+        try:
+            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            config = BertConfig.from_pretrained(name)
+        except (OSError, ValueError) as error:
+            raise UserError(f"Cannot load the text encoder '{name}': {error}") from error
+        self.width: int = config.hidden_size
+        bert = BertModel(config, add_pooling_layer=False).requires_grad_(not frozen)
+        speed_up_linears(bert)
+        self.language_backbone = nn.ModuleDict({"body": nn.ModuleDict({"model": bert})})
+        self._phrases: dict[str, Phrase] = {}
+        self._features: dict[Phrase, Tensor] = {}
+        self.train()
+
+    @property
+    def bert(self) -> Any:
+        return self.get_submodule("language_backbone.body.model")
+
+    def init_weights(self) -> None:
+        from transformers.utils import logging
+
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # its report lists the pretraining heads, which no detector has
+        try:
+            published, report = type(self.bert).from_pretrained(
+                self.name, add_pooling_layer=False, output_loading_info=True
+            )
+        except OSError as error:
+            raise UserError(f"Cannot load the weights of '{self.name}': {error}") from error
+        finally:
+            logging.set_verbosity(verbosity)
+        if report["missing_keys"]:
+            raise UserError(f"'{self.name}' is not a whole BERT: it lacks {min(report['missing_keys'])}.")
+        self.bert.load_state_dict(published.state_dict())
+        self._features.clear()
+
+    def train(self, mode: bool = True) -> Self:
+        self._features.clear()
+        super().train(mode)
+        self.bert.train(mode and not self.frozen)
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._features.clear()
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._features.clear()
+        return super()._apply(*args, **kwargs)
+
+    def tokenize(self, names: Sequence[str]) -> list[Phrase]:
+        """Each name's tokens and the closing dot. A dot inside a name does not split it."""
+        if len(self._phrases) > MAX_CACHED_PHRASES:
+            self._phrases.clear()
+        owners: dict[Phrase, str] = {}
+        for name in names:
+            if name not in self._phrases:
+                ids = self.tokenizer.encode(name.replace("_", " ") + " .", add_special_tokens=False)
+                if not 2 <= len(ids) <= self.max_tokens - 2:
+                    raise UserError(
+                        f"The class name {name!r} has {len(ids) - 1} tokens; "
+                        f"it needs 1 to {self.max_tokens - 3}."
+                    )
+                self._phrases[name] = tuple(ids)
+            if (phrase := self._phrases[name]) in owners:
+                raise UserError(
+                    f"The text encoder cannot tell the classes {owners[phrase]!r} and {name!r} apart. "
+                    "Rename one of them."
+                )
+            owners[phrase] = name
+        return list(owners)
+
+    def split(self, names: Sequence[str]) -> list[range]:
+        """Runs of `names` that each fit one prompt."""
+        starts, room = [], 0
+        for index, phrase in enumerate(self.tokenize(names)):
+            if len(phrase) > room:
+                starts.append(index)
+                room = self.max_tokens - 2
+            room -= len(phrase)
+        return [range(start, stop) for start, stop in zip(starts, [*starts[1:], len(names)], strict=False)]
+
+    def forward(self, names: Sequence[Sequence[str]]) -> Prompts:
+        """Encode one list of class names for each image."""
+        first, last = (self.tokenizer.cls_token_id,), (self.tokenizer.sep_token_id,)
+        prompts = [[first, *self.tokenize(each), last] for each in names]
+        distinct = list(dict.fromkeys(phrase for prompt in prompts for phrase in prompt))
+        table = self._encode(distinct) if self.bert.training else self._recall(distinct)
+        starts = dict(zip(distinct, accumulate(map(len, distinct), initial=0), strict=False))
+
+        def describe(prompt: list[Phrase]) -> Tensor:
+            return torch.tensor(
+                [
+                    (starts[phrase] + at, at, index, index - 1 if at < len(phrase) - 1 else -1)
+                    for index, phrase in enumerate(prompt)
+                    for at in range(len(phrase))
+                ]
+            )
+
+        tokens = pad_sequence([describe(prompt) for prompt in prompts], batch_first=True, padding_value=-1)
+        rows, positions, phrases, labels = tokens.to(table.device).unbind(-1)  # each (B, T)
+        # Padding forms a phrase of its own, so that no row of an attention mask is empty.
+        same_phrase = phrases[:, :, None] == phrases[:, None]
+        features = nn.functional.embedding(rows.clamp(min=0), table)
+        return Prompts(features, rows >= 0, positions, same_phrase, labels)
+
+    def _encode(self, phrases: list[Phrase]) -> Tensor:
+        """(all the phrases' tokens, width), from one sequence in which no phrase sees another."""
+        tokens = [(token, at, index) for index, each in enumerate(phrases) for at, token in enumerate(each)]
+        ids, positions, owners = torch.tensor(tokens, device=self.bert.device).T
+        return self.bert(
+            input_ids=ids[None],
+            position_ids=positions[None],
+            token_type_ids=torch.zeros_like(ids)[None],
+            attention_mask=(owners[:, None] == owners)[None, None],
+        ).last_hidden_state[0]
+
+    def _recall(self, phrases: list[Phrase]) -> Tensor:
+        if len(self._features) > MAX_CACHED_PHRASES:
+            self._features.clear()
+        if new := [phrase for phrase in phrases if phrase not in self._features]:
+            with torch.no_grad(), torch.autocast(self.bert.device.type, enabled=False):
+                encoded = self._encode(new).split([len(phrase) for phrase in new])
+            self._features.update(zip(new, encoded, strict=True))
+        return torch.cat([self._features[phrase] for phrase in phrases])

@@ -1,0 +1,9 @@
+"""IMAGE: threshold masking between the small detector's backbone and its neck."""
+
+_base_ = "gdino_mini_baseline.py"
+
+model = dict(
+    type="MaskedDetector",
+    detector="FastGroundingDINO",
+    masking=dict(method=dict(type="ThresholdMask"), ratios=(0.3, 0.4, 0.5), where="neck"),
+)

@@ -1,0 +1,43 @@
+"""The `image-mask` program. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from image_mask.cli import demo, masks, runs
+from image_mask.errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="image-mask", description="Train and score detectors with IMAGE feature masking."
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (runs, masks, demo):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        args.run(args)
+    except UserError as error:
+        report(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def report(error: UserError) -> None:
+    """Under `launch`, each process leaves its message for the launcher, which prints the first alone."""
+    if "IMAGE_MASK_LAUNCHED" in os.environ:
+        Path(os.environ["TORCHELASTIC_ERROR_FILE"]).write_text(
+            json.dumps({"message": str(error), "ours": True})
+        )
+    else:
+        print(f"error: {error}", file=sys.stderr)

@@ -1,0 +1,3 @@
+from image_mask.cli import main
+
+raise SystemExit(main())

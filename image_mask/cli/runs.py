@@ -1,0 +1,118 @@
+"""The `train` and `test` commands."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from image_mask.errors import UserError
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+
+def whole_number(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or not least <= int(text) < 2**32:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
+    return int(text)
+
+
+def count(text: str) -> int:
+    return whole_number(text, least=1)
+
+
+def assignment(text: str) -> str:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    return text
+
+
+def add_commands(commands: argparse._SubParsersAction) -> None:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument(
+        "config", help="a config file, or a shipped config's name such as gdino_mini_image_rg"
+    )
+    shared.add_argument("--data", metavar="DIR", help="a folder of labelled images (default: the config's)")
+    shared.add_argument("--amp", action="store_true", help="mixed precision, where the device has it")
+    shared.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    shared.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        type=assignment,
+        metavar="K=V",
+        help="override the config",
+    )
+
+    train = commands.add_parser("train", parents=[shared], help="train a detector")
+    train.add_argument("--work-dir", metavar="W", type=Path, help="default: work_dirs/CONFIG_NAME")
+    train.add_argument("--epochs", metavar="N", type=count, help="the schedule stretches to fit")
+    train.add_argument("--seed", metavar="N", type=whole_number)
+    train.add_argument(
+        "--resume", action="store_true", help="go on from the work directory's last checkpoint"
+    )
+    train.set_defaults(run=run_train)
+
+    test = commands.add_parser(
+        "test", parents=[shared], help="score a detector on the test split, or else val"
+    )
+    test.add_argument("checkpoint", nargs="?", type=Path, help="default: the work directory's model.pth")
+    test.add_argument("--work-dir", metavar="W", type=Path, help="default: test/ beside the checkpoint")
+    test.add_argument("--show-dir", metavar="D", type=Path, help="draw the detections into this folder")
+    test.set_defaults(run=run_test)
+
+
+def configure(args: argparse.Namespace) -> "Config":
+    """The config with the options that both commands share."""
+    from mmengine.config import DictAction
+
+    from image_mask.engine.config import load_config, use_data
+    from image_mask.engine.optim import use_amp
+
+    parser = argparse.ArgumentParser()
+    parser.add_argument("options", nargs="*", action=DictAction)
+    cfg = load_config(args.config, parser.parse_args(["--", *(args.cfg_options or [])]).options)
+    if args.data is not None:
+        use_data(cfg, args.data)
+    if args.amp and not use_amp(cfg):
+        print("This CPU has no bf16, so --amp changes nothing.", file=sys.stderr)
+    # Under torchrun, processes that did not join would each train a model of their own.
+    cfg.launcher = "pytorch" if args.launcher == "none" and "LOCAL_RANK" in os.environ else args.launcher
+    if cfg.launcher == "pytorch" and "RANK" not in os.environ:
+        raise UserError("--launcher pytorch needs torchrun. Use tools/dist_train.sh or tools/dist_test.sh.")
+    cfg.work_dir = str(args.work_dir or cfg.get("work_dir") or Path("work_dirs", Path(args.config).stem))
+    return cfg
+
+
+def run_train(args: argparse.Namespace) -> None:
+    from image_mask.engine.checkpoints import MODEL_FILE
+    from image_mask.engine.jobs import train
+
+    cfg = configure(args)
+    cfg.resume = args.resume or cfg.get("resume", False)
+    if args.seed is not None:
+        cfg.merge_from_dict({"randomness.seed": args.seed})
+    metrics = train(cfg, args.epochs)
+    conclude(metrics, "Validation", f"The model is {Path(cfg.work_dir, MODEL_FILE)}")
+
+
+def run_test(args: argparse.Namespace) -> None:
+    from image_mask.engine.checkpoints import MODEL_FILE
+    from image_mask.engine.hooks import METRICS_FILE
+    from image_mask.engine.jobs import holds_run, score
+
+    cfg = configure(args)
+    checkpoint = args.checkpoint or Path(cfg.work_dir, MODEL_FILE)
+    work_dir = args.work_dir or checkpoint.parent
+    # Never a training run's own folder, where metrics.json has the validation figures.
+    cfg.work_dir = str(work_dir / "test" if args.work_dir is None or holds_run(work_dir) else work_dir)
+    metrics = score(cfg, checkpoint, args.show_dir)
+    conclude(metrics, "Result", f"All figures are in {Path(cfg.work_dir, METRICS_FILE)}")
+
+
+def conclude(metrics: dict[str, float] | None, title: str, where: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        if metrics and "coco/bbox_mAP" in metrics:
+            print(f"{title}: AP {metrics['coco/bbox_mAP']:.3f}, AP50 {metrics['coco/bbox_mAP_50']:.3f}")
+        print(where)

@@ -1,0 +1,19 @@
+"""mmengine's launcher and its DDP wrapper both assume a GPU."""
+
+from mmengine.model import MMDistributedDataParallel
+from torch import distributed, nn
+
+
+def join_on_cpus() -> None:
+    """Joins the group that torchrun describes in the environment. mmengine leaves a joined group alone."""
+    if not distributed.is_initialized():
+        distributed.init_process_group("gloo")
+
+
+def wrap_on_cpus(model: nn.Module, find_unused_parameters: bool) -> nn.Module:
+    return MMDistributedDataParallel(
+        module=model,
+        broadcast_buffers=False,
+        find_unused_parameters=find_unused_parameters,
+        gradient_as_bucket_view=True,
+    )

@@ -1,0 +1,134 @@
+"""`train` and `score`: from a config to a work directory."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from mmengine.config import Config
+from mmengine.dist import is_main_process
+
+from image_mask.data.folder import DataFolder, cached_folder
+from image_mask.data.records import first_few
+from image_mask.engine.checkpoints import MODEL_FILE, latest_checkpoint, read_checkpoint
+from image_mask.engine.config import fit_schedule, set_class_count
+from image_mask.engine.hooks import METRICS_FILE, SeedEachEpoch, StopIfNotFinite, WriteRun
+from image_mask.engine.memory import CheckMemory
+from image_mask.engine.runner import SafeRunner
+from image_mask.errors import UserError
+from image_mask.files import replacing, write_json
+from image_mask.pictures.predictions import DrawPredictions
+
+
+def train(cfg: Config, epochs: int | None = None) -> dict[str, float] | None:
+    """Trains into `cfg.work_dir`, and returns the last validation figures."""
+    work_dir = Path(cfg.work_dir)
+    folder = _data_folder(cfg, "train", work_dir)
+    if holds_run(work_dir) and not (cfg.get("resume") and latest_checkpoint(work_dir)):
+        advice = "Add --resume to go on with it, or choose" if latest_checkpoint(work_dir) else "Choose"
+        raise UserError(f"{work_dir}: holds a run already. {advice} another --work-dir.")
+    images = 0
+    if folder is not None:
+        dataset = cfg.train_dataloader.dataset
+        set_class_count(cfg, len(dataset.get("classes") or folder.classes))
+        images = len(folder.splits[dataset.split])
+    batch = cfg.train_dataloader.batch_size * int(os.environ.get("WORLD_SIZE", 1))
+    fit_schedule(cfg, max(1, math.ceil(images / batch)), epochs)
+    with _runner(cfg, folder) as runner:
+        written = WriteRun()
+        for hook in (SeedEachEpoch(), StopIfNotFinite(), written):
+            runner.register_hook(hook)
+        if not torch.cuda.is_available():
+            runner.register_hook(CheckMemory())
+        runner.train()
+    return written.metrics
+
+
+def score(cfg: Config, checkpoint: Path, show_dir: Path | None = None) -> dict[str, float]:
+    """Scores the test split, or val where there is none, into `cfg.work_dir`."""
+    work_dir = Path(cfg.work_dir)
+    folder = _data_folder(cfg, "test", work_dir, show_dir)
+    classes = read_checkpoint(checkpoint).get("classes")
+    if folder is not None and classes and set_class_count(cfg, len(classes)):
+        cfg.test_dataloader.dataset.classes = classes  # a closed set: labels must keep their trained order
+    if isinstance(cfg.test_evaluator, dict) and cfg.test_evaluator.type == "FolderCocoMetric":
+        cfg.test_evaluator.setdefault("outfile", str(work_dir / "predictions.json"))
+    cfg.merge_from_dict(dict(load_from=str(checkpoint), resume=False))
+    with _runner(cfg, folder) as runner:
+        if folder is not None:
+            dataset = runner.test_dataloader.dataset
+            runner.logger.info(f"Scoring the {dataset.split} split: {len(dataset)} images")
+        if show_dir is not None:
+            runner.register_hook(DrawPredictions(show_dir))
+        metrics = runner.test()
+        if is_main_process():
+            write_json(work_dir / METRICS_FILE, metrics, indent=2)
+    return metrics
+
+
+def holds_run(work_dir: Path) -> bool:
+    return (work_dir / MODEL_FILE).exists() or latest_checkpoint(work_dir) is not None
+
+
+def _is_first_rank() -> bool:
+    """Known before the processes have joined their group."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _data_folder(cfg: Config, split: str, *outputs: Path | None) -> DataFolder | None:
+    """Checks the data before anything is built or written. None if the config has a dataset of its own."""
+    if cfg.get(f"{split}_dataloader") is None:
+        raise UserError(f"{cfg.filename}: has no {split}_dataloader.")
+    dataset = cfg[f"{split}_dataloader"].dataset
+    if dataset.type != "FolderDataset":
+        return None
+    folder = cached_folder(dataset.data_root, check_images=_is_first_rank(), for_training=split == "train")
+    for output in outputs:
+        if output is not None and output.resolve().is_relative_to(folder.root.resolve()):
+            raise UserError(
+                f"{output}: lies inside the data folder {folder.root}. Choose a place outside it."
+            )
+    return folder
+
+
+@contextmanager
+def _runner(cfg: Config, folder: DataFolder | None) -> Iterator[SafeRunner]:
+    """A runner that has its work directory to itself."""
+    work_dir = Path(cfg.work_dir)
+    lock = FileLock(work_dir / ".lock", blocking=False)
+    try:
+        if _is_first_rank():
+            work_dir.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+    except Timeout:
+        raise UserError(f"{work_dir}: another run is using it. Choose another --work-dir.") from None
+    except OSError as error:
+        raise UserError(f"{work_dir}: cannot be written ({error.strerror})") from None
+    try:
+        runner = SafeRunner.from_cfg(cfg)
+        if folder is not None and is_main_process():
+            _log_data(runner, folder)
+        yield runner
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "Too little GPU memory. Try --amp, a smaller train_dataloader.batch_size, or "
+            "--cfg-options model.backbone.with_cp=True model.encoder.with_cp=True."
+        ) from None
+    finally:
+        lock.release()
+
+
+def _log_data(runner: SafeRunner, folder: DataFolder) -> None:
+    splits = (
+        f"{name} {len(samples)} images, {sum(folder.box_counts(name).values())} boxes"
+        for name, samples in folder.splits.items()
+    )
+    runner.logger.info(f"{folder.root}: {len(folder.classes)} classes; {'; '.join(splits)}")
+    if folder.problems:
+        listing = Path(runner.work_dir, "data_problems.txt")
+        with replacing(listing) as partial:
+            partial.write_text("".join(f"{problem}\n" for problem in folder.problems), encoding="utf-8")
+        runner.logger.warning(f"Notes on the data, all listed in {listing}:{first_few(folder.problems)}")

@@ -1,0 +1,80 @@
+"""Main memory: saying early that there is too little, and not paying for the same pages at every step."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import psutil
+import torch
+from mmengine.dist import all_gather_object
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from image_mask.errors import UserError
+
+GIB = 2**30
+CGROUP = Path("/sys/fs/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def reuse_freed_memory() -> None:
+    """glibc maps each large tensor afresh, and the kernel then zeroes and faults in every page of it."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def available_memory() -> int:
+    """Bytes, within a container's limit if there is one."""
+    available = psutil.virtual_memory().available
+    limit = CGROUP / "memory.max"
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        used = dict(line.split() for line in (CGROUP / "memory.stat").read_text().splitlines())["anon"]
+        return min(available, int(text) - int(used))
+    return available
+
+
+def require_memory(each: float, processes: int, available: int) -> None:
+    if each * processes > available:
+        who = f"{processes} processes need" if processes > 1 else "This run needs"
+        raise UserError(
+            f"Too little memory: {who} at least {each * processes / GIB:.1f} GiB more, and "
+            f"{available / GIB:.1f} GiB is free.\nUse {'fewer processes, ' * (processes > 1)}a smaller "
+            "train_dataloader.batch_size, or a gdino_mini config."
+        )
+
+
+class CheckMemory(Hook):
+    """On CPUs, running out of memory is a silent kill. This refuses a run that is sure to meet it."""
+
+    def before_run(self, runner: Runner) -> None:
+        model = getattr(runner.model, "module", runner.model)
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        # AdamW's two moments. DDP has made room for the gradients already.
+        state = (2 if runner.distributed else 3) * sum(
+            p.nbytes for p in model.parameters() if p.requires_grad
+        )
+        available = min(all_gather_object(available_memory()))
+        require_memory(state, processes, available)
+        activations = all_gather_object(self._saved_for_backward(runner, model))
+        require_memory(state + sum(activations) / len(activations), processes, available)
+
+    @staticmethod
+    def _saved_for_backward(runner: Runner, model: torch.nn.Module) -> int:
+        """Runs one batch forward, counting what the backward pass would keep, and keeping none of it."""
+        loader, saved = runner.train_dataloader, {}
+        count = getattr(loader.batch_sampler, "batch_size", 1)
+        batch = loader.collate_fn([loader.dataset[index % len(loader.dataset)] for index in range(count)])
+
+        def note(tensor: torch.Tensor) -> None:
+            saved[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().nbytes()
+
+        hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda _: None)
+        with torch.random.fork_rng(devices=[]), hooks, runner.optim_wrapper.optim_context(model):
+            model.train()
+            model(**model.data_preprocessor(batch, True), mode="loss")
+        weights = {StorageWeakRef(parameter.untyped_storage()) for parameter in model.parameters()}
+        return sum(size for storage, size in saved.items() if storage not in weights)

@@ -1,0 +1,89 @@
+"""mmengine's Runner, able to run several processes on CPUs, with atomic saving and safe, strict loading."""
+
+from pathlib import Path
+from typing import Any
+
+import mmdet
+import mmengine
+import torch
+from mmengine.dist import master_only
+from mmengine.runner import Runner
+from torch import nn
+
+from image_mask.compat.distributed import join_on_cpus, wrap_on_cpus
+from image_mask.compat.loading import weights_only
+from image_mask.engine.checkpoints import latest_checkpoint, load_weights, read_checkpoint
+from image_mask.engine.hooks import trained_classes
+from image_mask.engine.memory import reuse_freed_memory
+from image_mask.errors import UserError
+from image_mask.files import replacing
+
+
+class SafeRunner(Runner):
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if not torch.cuda.is_available():
+            reuse_freed_memory()
+            if self.distributed:
+                join_on_cpus()
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if self.distributed and not torch.cuda.is_available():
+            return wrap_on_cpus(model, self.cfg.get("find_unused_parameters", False))
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    def _log_env(self, env_cfg: dict[str, Any]) -> None:
+        """One line, for mmengine's several hundred. `WriteRun` keeps the config."""
+        device = (
+            torch.cuda.get_device_name()
+            if torch.cuda.is_available()
+            else f"{torch.get_num_threads()} threads"
+        )
+        self.logger.info(
+            f"torch {torch.__version__}, mmengine {mmengine.__version__}, mmdet {mmdet.__version__}; "
+            f"{self.world_size} x {device}; seed {self.seed}; work directory {self.work_dir}"
+        )
+
+    def get_hooks_info(self) -> str:
+        return ", ".join(type(hook).__name__ for hook in self.hooks)
+
+    def dump_config(self) -> None:
+        """Not yet: a resumed run that is then refused must leave the first run's config as it was."""
+
+    def _init_model_weights(self) -> None:
+        if self._load_from is None:  # else every weight is about to be replaced
+            with weights_only("The checkpoint in the model's init_cfg"):
+                super()._init_model_weights()
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        with replacing(Path(out_dir, filename)) as partial:
+            super().save_checkpoint(out_dir, partial.name, *args, **kwargs)
+
+    def load_checkpoint(self, filename: str, map_location: Any = "cpu", **_: Any) -> dict[str, Any]:
+        checkpoint = read_checkpoint(filename)
+        # `resume` would run this entry as Python.
+        checkpoint.get("meta", {}).pop("config", None)
+        if self._resume:
+            self._require_same_run(checkpoint, filename)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        load_weights(getattr(self.model, "module", self.model), checkpoint["state_dict"], filename)
+        self._has_loaded = True
+        self.logger.info(f"Loaded {filename}")
+        return checkpoint
+
+    def _require_same_run(self, checkpoint: dict[str, Any], filename: str) -> None:
+        if checkpoint.get("classes") != trained_classes(self):
+            raise UserError(f"{filename}: was trained on other classes. Resume with the same --data.")
+        if checkpoint["max_iters"] != self.max_iters:
+            raise UserError(
+                f"{filename}: belongs to a run of {checkpoint['max_iters']} steps, and this one has "
+                f"{self.max_iters}. Resume with the same data, epochs, batch size and number of processes."
+            )
+
+    def train(self) -> nn.Module:
+        if self._resume:
+            # Without a checkpoint of its own, a run starts afresh; mmengine would resume from `load_from`.
+            last = latest_checkpoint(Path(self.work_dir))
+            self._resume, self._load_from = last is not None, str(last) if last else self._load_from
+        return super().train()

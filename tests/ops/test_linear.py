@@ -1,7 +1,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from mmcv.cnn.bricks.transformer import FFN
 from torch import nn
 from torch.testing import assert_close
 
@@ -132,6 +131,9 @@ def test_traces_and_exports_hold_plain_ops():
 
 
 def test_speed_up_linears_keeps_parameters_and_results():
+    # Only after image_mask: without its stand-in ops, this module loads in a state that breaks mmdet.
+    from mmcv.cnn.bricks.transformer import FFN
+
     class Doubled(nn.Linear):
         def forward(self, x):
             return 2 * super().forward(x)

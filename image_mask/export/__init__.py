@@ -1,0 +1,1 @@
+"""Writes a model for other libraries, with one module for each format."""

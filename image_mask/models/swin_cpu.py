@@ -9,8 +9,8 @@ from torch.autograd.function import once_differentiable
 
 from image_mask.models import swin_kernels
 from image_mask.models.swin_windows import Windows
-from image_mask.ops.deformable.cpu import _compile, _flat_array
-from image_mask.ops.deformable.threads import run_on_threads
+from image_mask.ops.jit.compiler import compile_kernel, flat_array
+from image_mask.ops.jit.threads import run_on_threads
 
 
 def supports(qkv: Tensor, heads: int) -> bool:
@@ -68,11 +68,11 @@ def _launch(
     side, scratch_size = swin_kernels.plan(slots)
     sizes = (length, count, slots, heads, channels // (3 * heads), side)
     units, threads = batch * count * heads, torch.get_num_threads()
-    arrays = [_flat_array(x) for x in (qkv, padding, bias, windows.tokens, windows.regions, *shared)]
-    compiled = _compile(kernel, tuple(array.dtype.name for array in arrays))
+    arrays = [flat_array(x) for x in (qkv, padding, bias, windows.tokens, windows.regions, *shared)]
+    compiled = compile_kernel(kernel, tuple(array.dtype.name for array in arrays))
     per_thread = [*per_thread, bias.new_zeros(threads, scratch_size)]
     # Fixed shares, so that the sums come out the same in every run.
-    own = [[_flat_array(x[share]) for x in per_thread] for share in range(threads)]
+    own = [[flat_array(x[share]) for x in per_thread] for share in range(threads)]
     shares = iter(range(threads))
 
     def work() -> None:

@@ -17,12 +17,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit
 from numba.extending import intrinsic
 
 from image_mask.models.swin_windows import APART
-from image_mask.ops.deformable.cpu_kernels import OPTIONS
-from image_mask.ops.deformable.simd import floor, full, keep_within, load, prefetch, store
+from image_mask.ops.jit.compiler import helper, inline
+from image_mask.ops.jit.simd import floor, full, keep_within, load, prefetch, store
 
 LANES = 32  # Also the most channels in a head: every published Swin has 32.
 ROWS = 7  # Rows of a product in flight. 7 x 32 floats fill half of AVX-512's registers, and 7 divides 49.
@@ -30,9 +29,6 @@ ROWS = 7  # Rows of a product in flight. 7 x 32 floats fill half of AVX-512's re
 Array = np.ndarray
 Sizes = tuple[int, int, int, int, int, int]
 
-_INTERNAL: dict[str, Any] = {**OPTIONS, "no_cpython_wrapper": True}
-_helper: Any = njit(**_INTERNAL)
-_inline: Any = njit(forceinline=True, **_INTERNAL)
 _intrinsic: Any = intrinsic  # Numba's annotations count the first argument, which callers do not pass.
 
 
@@ -76,7 +72,7 @@ def _power_of_two(typer: Any, exponent: Any) -> Any:
     return exponent(exponent), emit
 
 
-@_inline
+@inline
 def _exp(x: Any) -> Any:
     """For x <= 0, to float32's precision: a power of two, times the Taylor series of what is left."""
     exponent = floor(x * 1.4426950408889634 + 0.5)
@@ -85,19 +81,19 @@ def _exp(x: Any) -> Any:
     return series * _power_of_two(exponent)
 
 
-@_inline
+@inline
 def _get(array: Array, at: int) -> Any:
     return load(array, at, LANES, LANES)
 
 
-@_inline
+@inline
 def _prefetch(array: Array, at: int) -> None:
     """Ask for the next head's channels, which the hardware does not foresee."""
     prefetch(array, at)
     prefetch(array, at + LANES // 2)
 
 
-@_helper
+@helper
 def _transpose(scratch: Array, out: int, source: int) -> None:
     """Transpose a LANES x LANES matrix between two offsets into `scratch`."""
     for row in range(LANES):
@@ -105,7 +101,7 @@ def _transpose(scratch: Array, out: int, source: int) -> None:
             scratch[np.uint64(out + column * LANES + row)] = scratch[np.uint64(source + row * LANES + column)]
 
 
-@_helper
+@helper
 def _multiply(
     scratch: Array,
     out: int,
@@ -145,7 +141,7 @@ def _multiply(
         store(scratch, at + 6 * out_step, LANES, g)
 
 
-@_helper
+@helper
 def _dot_products(scratch: Array, out: int, keys: int, queries: int, spare: int, sizes: Sizes) -> None:
     """`out = keys @ queries.T`, for two (N, LANES) matrices."""
     _, _, slots, _, channels, side = sizes
@@ -154,14 +150,14 @@ def _dot_products(scratch: Array, out: int, keys: int, queries: int, spare: int,
         _multiply(scratch, out + first, side, keys, (LANES, 1), spare, slots, channels)
 
 
-@_inline
+@inline
 def _locate(unit: int, sizes: Sizes) -> tuple[int, int, int]:
     """A unit's first token of the image, first slot of the window, and head."""
     length, windows, slots, heads, _, _ = sizes
     return unit // heads // windows * length, unit // heads % windows * slots, unit % heads
 
 
-@_inline
+@inline
 def _layout(sizes: Sizes) -> tuple[int, int, int, int, int, int, int]:
     """Where scratch holds queries, keys, values, the output's gradient and a spare, each (side, LANES);
     then the attention weights and their gradient, each (side, side)."""
@@ -170,7 +166,7 @@ def _layout(sizes: Sizes) -> tuple[int, int, int, int, int, int, int]:
     return 0, size, 2 * size, 3 * size, 4 * size, 5 * size, 5 * size + side * side
 
 
-@_helper
+@helper
 def _weigh(
     qkv: Array,
     padding: Array,

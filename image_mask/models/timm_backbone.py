@@ -56,6 +56,7 @@ class TimmBackbone(BaseModule):
         self.out_channels: list[int] = self.body.feature_info.channels()
         if any(isinstance(layer, BasicBlock | Bottleneck) for layer in self.body.modules()):
             _fold_resnet_norms(self.body)
+        self.body.to(memory_format=torch.channels_last)  # else each convolution reorders its weights
         for layer in self._frozen_layers():
             layer.requires_grad_(False)
         self.train()
@@ -81,9 +82,8 @@ class TimmBackbone(BaseModule):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Images (B, 3, H, W) to one map (B, C, H / stride, W / stride) for each of `out_indices`."""
-        if images.is_cpu:  # Spares oneDNN two changes of layout around each convolution.
-            images = images.contiguous(memory_format=torch.channels_last)
-        return tuple(self.body(images))
+        # Channels-last spares oneDNN two changes of layout around each convolution.
+        return tuple(self.body(images.contiguous(memory_format=torch.channels_last)))
 
     def _create(self, pretrained: bool) -> Any:
         return timm.create_model(

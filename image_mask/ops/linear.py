@@ -72,6 +72,32 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Ac
     return _OneDNNLinear.apply(x, weight, bias, activation)
 
 
+def linear_each(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` with a weight for each batch item: (B, M, K), (B, N, K) and (B, N) give (B, M, N)."""
+    if not is_eager_cpu(x):
+        return x @ weight.mT if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)
+    return _stack(list(map(linear, _unstack(x), weight, [None] * len(x) if bias is None else bias)))
+
+
+def transposed_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left.mT @ right` for (B, M, N) and (B, M, K), where M is large."""
+    # `@` already uses oneDNN for bf16. The stand-in has the shape and type of the product's gradient.
+    if not is_eager_cpu(left) or (
+        _onednn_dtype(left[0], right.new_empty(right.shape[2], left.shape[2]), None) != torch.float32
+    ):
+        return left.mT @ right
+    return _stack(list(map(_TransposedProduct.apply, _unstack(left), _unstack(right))))
+
+
+# For one item, these two are views both ways, where `unbind` and `stack` would copy.
+def _unstack(x: Tensor) -> list[Tensor]:
+    return [x.squeeze(0)] if len(x) == 1 else list(x.unbind())
+
+
+def _stack(items: list[Tensor]) -> Tensor:
+    return items[0][None] if len(items) == 1 else torch.stack(items)
+
+
 class Linear(nn.Linear):
     """`nn.Linear` that runs through `linear`."""
 
@@ -167,3 +193,15 @@ class _OneDNNLinear(torch.autograd.Function):
                 x = x.view(-1, x.shape[-1])  # (M, K)
                 grad_weight = rows.T @ x if plain else _weight_gradient(rows, x)
         return grad_x, grad_weight, rows.sum(0) if ctx.needs_input_grad[2] else None, None
+
+
+class _TransposedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        return _weight_gradient(left.contiguous(), right.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        left, right = ctx.saved_tensors
+        return linear(right, grad), linear(left, grad.T)

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from image_mask.ops.deformable import attend, deformable_attention, deformable_attention_backward, op, threads
+from image_mask.ops.deformable import attend, deformable_attention, deformable_attention_backward, op
+from image_mask.ops.jit import threads
 
 SIZES = [(5, 7), (3, 4), (1, 2)]
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -221,9 +222,9 @@ def test_compiled_kernel_is_read_back_from_disk():
 
     inputs = samples()
     expected = deformable_attention(*inputs)
-    cpu._compile.cache_clear()
+    cpu.compile_kernel.cache_clear()
     assert torch.equal(deformable_attention(*inputs), expected)
-    stats = cpu._compile(cpu.cpu_kernels.forward, ("float32",) * 6).stats
+    stats = cpu.compile_kernel(cpu.cpu_kernels.forward, ("float32",) * 6).stats
     assert stats.cache_hits and not stats.cache_misses
 
 
@@ -233,7 +234,7 @@ def test_runs_with_nowhere_to_cache(monkeypatch):
     from image_mask.ops.deformable import cpu
 
     monkeypatch.setattr(CacheImpl, "_locator_classes", [])
-    monkeypatch.setattr(cpu, "_compile", cpu._compile.__wrapped__)
+    monkeypatch.setattr(cpu, "compile_kernel", cpu.compile_kernel.__wrapped__)
     inputs = samples()
     assert_close(deformable_attention(*inputs), mmcv_attention(*inputs))
 

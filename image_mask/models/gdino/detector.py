@@ -101,7 +101,9 @@ class FastGroundingDINO(BaseDetector):
         sizes, padded = [sample.img_shape[:2] for sample in samples], tuple(samples[0].batch_input_shape)
         pyramid = describe_pyramid(shapes, sizes, padded, self.level_embed)
         image = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1)
-        image, text = self.encoder(image, run_mlp(prompts.features, self.text_feat_map), pyramid, prompts)
+        text = run_mlp(prompts.features, self.text_feat_map)
+        # Residuals and norms stay fp32 under autocast. In bf16, a CPU gets LayerNorm's gradients wrong.
+        image, text = self.encoder(image.float(), text.float(), pyramid, prompts)
         return Memory(image, pyramid, text, prompts.valid)
 
     def propose(self, memory: Memory) -> tuple[Tensor, Tensor, Tensor]:
@@ -111,7 +113,7 @@ class FastGroundingDINO(BaseDetector):
         """
         anchors = memory.pyramid.anchors
         usable = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True)  # padding lies beyond 1
-        tokens = self.memory_trans_norm(run_mlp(memory.image * usable, self.memory_trans_fc))
+        tokens = self.memory_trans_norm(run_mlp(memory.image * usable, self.memory_trans_fc).float())
         with torch.no_grad():
             logits = self.bbox_head.classify(-1, tokens, memory.text)
             best = logits.masked_fill_(~memory.text_valid[:, None], -torch.inf).amax(-1)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from image_mask.ops.linear import linear
+from image_mask.ops.linear import linear, linear_each, transposed_product
 
 
 class Projections(nn.Module):
@@ -47,25 +47,26 @@ class Fusion(nn.Module):
         keys = by_head(linear(text, attn.l_proj.weight, attn.l_proj.bias), 2)  # (B, T, H, D)
         keys = keys * keys.shape[-1] ** -0.5
         values = by_head(linear(text, attn.values_l_proj.weight, attn.values_l_proj.bias), 2)
-        key_offsets = (keys * by_head(attn.v_proj.bias, 0)).sum(-1).transpose(1, 2)  # (B, H, T)
-        # Far below any score, yet finite in half precision: padded text still attends to the image.
-        key_offsets = key_offsets.masked_fill(~text_valid[:, None], -3e4)
+        offsets = (keys * by_head(attn.v_proj.bias, 0)).sum(-1).transpose(1, 2)  # (B, H, T)
+        # Far below any score, yet finite in half precision, so that the softmax over the image is defined.
+        offsets = offsets.masked_fill(~text_valid[:, None], -3e4)
         keys = torch.einsum("bthd,hdc->bhtc", keys, by_head(attn.v_proj.weight, 0))
         values = torch.einsum("bthd,chd->bhtc", values, by_head(attn.out_v_proj.weight, 1)) * self.gamma_v
 
-        scores = keys.flatten(1, 2) @ image.transpose(1, 2)  # (B, H x T, N)
-        over_text = (by_head(scores, 1) + key_offsets[..., None]).softmax(2).flatten(1, 2)
+        scores = linear_each(image, keys.flatten(1, 2), offsets.flatten(1))  # (B, N, H x T)
+        over_text = by_head(scores, 2).softmax(3).flatten(2)
         if image_valid is not None:
-            scores = scores.masked_fill(~image_valid[:, None], -torch.inf)
-        over_image = scores.softmax(2)
+            scores = scores.masked_fill(~image_valid[..., None], -torch.inf)
+        over_image = scores.softmax(1)
         over_text = F.dropout(over_text, self.dropout, self.training)
         over_image = F.dropout(over_image, self.dropout, self.training)
 
-        to_image = over_text.transpose(1, 2) @ values.flatten(1, 2) + attn.out_v_proj.bias * self.gamma_v
-        seen = by_head(over_image @ image, 1)  # (B, H, T, C)
+        bias = (attn.out_v_proj.bias * self.gamma_v).expand(image.shape[0], -1)
+        to_image = linear_each(over_text, values.flatten(1, 2).mT, bias)
+        seen = by_head(transposed_product(over_image, image), 1)  # (B, H, T, C)
         to_text = torch.einsum("bhtc,hdc->bthd", seen, by_head(attn.values_v_proj.weight, 0))
         # After dropout the weights no longer sum to one, and the value's bias counts as they do.
-        mass = by_head(over_image.sum(2), 1).transpose(1, 2)[..., None]  # (B, T, H, 1)
+        mass = by_head(over_image.sum(1), 1).transpose(1, 2)[..., None]  # (B, T, H, 1)
         to_text = (to_text + mass * by_head(attn.values_v_proj.bias, 0)).flatten(2)
         to_text = linear(to_text, attn.out_l_proj.weight, attn.out_l_proj.bias)
         return image + to_image, text + self.gamma_l * to_text

@@ -8,6 +8,7 @@ from mmdet.models.layers import inverse_sigmoid
 from torch import Tensor, nn
 
 from image_mask.models.gdino.layers import run_mlp
+from image_mask.ops.linear import linear_each
 
 LogScale = float | Literal["auto"] | None
 
@@ -31,7 +32,7 @@ class Contrast(nn.Module):
             text = text * text.shape[-1] ** -0.5
         if self.log_scale is not None:
             text = text * self.log_scale.exp()
-        logits = queries @ text.transpose(1, 2)
+        logits = linear_each(queries, text)
         return logits if self.bias is None else logits + self.bias
 
 

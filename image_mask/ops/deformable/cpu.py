@@ -1,20 +1,15 @@
 """The op on CPUs: compiles the Numba kernels, and shares the heads out among torch's threads."""
 
-import functools
-import hashlib
-import inspect
-from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from image_mask.ops.deformable import cpu_kernels, simd
+from image_mask.ops.deformable import cpu_kernels
 from image_mask.ops.deformable.cpu_kernels import BLOCK, GROUP
-from image_mask.ops.deformable.threads import run_on_threads
+from image_mask.ops.jit.compiler import compile_kernel, flat_array
+from image_mask.ops.jit.threads import run_on_threads
 
 MAX_CELLS = 2**24  # The kernels number the cells in float32.
 
@@ -47,11 +42,6 @@ def _readable(*tensors: Tensor) -> list[Tensor]:
     return [(x if x.dtype == torch.bfloat16 else x.float()).contiguous() for x in tensors]
 
 
-def _flat_array(tensor: Tensor) -> np.ndarray:
-    flat = tensor.detach().view(-1)
-    return (flat.view(torch.uint16) if flat.dtype == torch.bfloat16 else flat).numpy()
-
-
 def _zeros(size: int, dtype: torch.dtype = torch.float32) -> np.ndarray:
     # Torch aligns to cache lines, which NumPy does not. NumPy fills without starting nested threads.
     array = torch.empty(size, dtype=dtype, device="cpu").numpy()
@@ -70,8 +60,8 @@ def _launch(kernel: Any, tensors: list[Tensor], value: Tensor, shapes: Tensor, w
         raise ValueError(f"shapes {map_sizes} exceed {MAX_CELLS} pixels with their borders")
     sizes = (pixels, queries, heads, channels, level_count, points, cells)
     map_size = -(-channels // BLOCK) * cells * BLOCK
-    arrays = [_flat_array(tensor) for tensor in tensors]
-    compiled = _compile(kernel, tuple(array.dtype.name for array in arrays))
+    arrays = [flat_array(tensor) for tensor in tensors]
+    compiled = compile_kernel(kernel, tuple(array.dtype.name for array in arrays))
     tasks = iter([(image, head) for image in range(batch) for head in range(heads)])
 
     def work() -> None:
@@ -83,17 +73,3 @@ def _launch(kernel: Any, tensors: list[Tensor], value: Tensor, shapes: Tensor, w
 
     # All of them even if some stay idle: OpenMP ends the threads that a smaller team leaves out.
     run_on_threads(work, torch.get_num_threads())
-
-
-@functools.cache
-def _compile(kernel: FunctionType, dtypes: tuple[str, ...]) -> Callable[..., None]:
-    """The kernel for one mix of dtypes, compiled on its first call or read from Numba's cache on disk."""
-    # Each variant gets a name, and so cache files, of its own. Numba numbers one function's variants
-    # without a lock, so processes that start together can swap them. It also overlooks edits to `simd`.
-    variant = hashlib.sha256(repr((dtypes, inspect.getsource(simd))).encode()).hexdigest()[:12]
-    function = FunctionType(kernel.__code__, kernel.__globals__)
-    function.__qualname__ = f"{kernel.__name__}_{variant}"
-    try:
-        return numba.njit(function, nogil=True, cache=True, **cpu_kernels.OPTIONS)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(function, nogil=True, **cpu_kernels.OPTIONS)

@@ -11,9 +11,9 @@ Every tensor comes as a flat array. `sizes` is (S, Q, H, D, L, P, cells in one b
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from image_mask.ops.deformable.simd import (
+from image_mask.ops.jit.compiler import inline
+from image_mask.ops.jit.simd import (
     floor,
     fold,
     full,
@@ -35,10 +35,6 @@ AHEAD = 8  # Queries or pixels to prefetch ahead: the hardware does not follow a
 Array = np.ndarray
 Sizes = tuple[int, int, int, int, int, int, int]
 
-# Without Numba's runtime, passing an array costs no atomic reference count.
-OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_inline = njit(forceinline=True, **{**OPTIONS, "no_cpython_wrapper": True})
-
 
 def lay_out(shapes: list[list[int]], points: int) -> tuple[Array, Array, int]:
     """Plan `maps` for levels of these (height, width).
@@ -59,7 +55,7 @@ def lay_out(shapes: list[list[int]], points: int) -> tuple[Array, Array, int]:
     return table, lanes.astype(np.float32).ravel(), cells
 
 
-@_inline
+@inline
 def _copy_head(
     tensor: Array, maps: Array, levels: Array, sizes: Sizes, image: int, head: int, pack: bool
 ) -> None:
@@ -80,13 +76,13 @@ def _copy_head(
                     at += heads * channels
 
 
-@_inline
+@inline
 def _prefetch_pair(array: Array, start: int) -> None:
     prefetch(array, start)
     prefetch(array, start + 16)
 
 
-@_inline
+@inline
 def _place(
     origin: Array,
     scale: Array,
@@ -124,7 +120,7 @@ def _place(
     return x - left, y - top, scale_x * width, scale_y * height
 
 
-@_inline
+@inline
 def _share_out(shares: Array, weight: Any, right: Any, down: Any) -> None:
     """Split each weight among four neighbours. A location that is not finite makes all four NaN."""
     upper, lower = weight * (1.0 - down), weight * down
@@ -176,7 +172,7 @@ def forward(
             store(out, row * channels + channel, channels - channel, (a + b) + (c + d))
 
 
-@_inline
+@inline
 def _visit(
     maps: Array, grad_maps: Array, shares: Array, products: Array, grad: Any, at: int, slot: int
 ) -> None:

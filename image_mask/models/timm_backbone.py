@@ -54,6 +54,12 @@ class TimmBackbone(BaseModule):
                 f"timm cannot build {model_name!r} with maps {self.out_indices}: {error}"
             ) from error
         self.out_channels: list[int] = self.body.feature_info.channels()
+        # Where IMAGE's masks go. Map 0 is the stem, and timm flattens some models' top level.
+        names = [info["module"] for info in self.body.feature_info.info[1:]]
+        built = dict(self.body.named_modules())
+        self.stage_names = [
+            f"body.{n}" for name in names for n in {name, name.replace(".", "_")} if n in built
+        ]
         if any(isinstance(layer, BasicBlock | Bottleneck) for layer in self.body.modules()):
             _fold_resnet_norms(self.body)
         self.body.to(memory_format=torch.channels_last)  # else each convolution reorders its weights

@@ -17,7 +17,7 @@ from image_mask.models.gdino.decoder import Decoder, Memory
 from image_mask.models.gdino.encoder import Encoder
 from image_mask.models.gdino.head import Head
 from image_mask.models.gdino.layers import DeformableAttention, run_mlp
-from image_mask.models.gdino.pyramid import describe_pyramid
+from image_mask.models.gdino.pyramid import at_most, describe_pyramid
 from image_mask.models.gdino.text import Prompts, TextEncoder
 
 Config = dict[str, Any]
@@ -117,7 +117,7 @@ class FastGroundingDINO(BaseDetector):
         with torch.no_grad():
             logits = self.bbox_head.classify(-1, tokens, memory.text)
             best = logits.masked_fill_(~memory.text_valid[:, None], -torch.inf).amax(-1)
-            chosen = best.topk(min(self.query_embedding.num_embeddings, best.shape[1])).indices[..., None]
+            chosen = best.topk(at_most(best.shape[1], self.query_embedding.num_embeddings)).indices[..., None]
         tokens = tokens.take_along_dim(chosen, 1)
         starts = anchors.logit().masked_fill(~usable, torch.inf).take_along_dim(chosen, 1)
         queries = self.query_embedding.weight[: tokens.shape[1]].expand(len(tokens), -1, -1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -23,6 +24,20 @@ class Pyramid:
     def on_levels(self, coordinates: Tensor) -> Tensor:
         """(B, n, 2 or 4) in shares of the image to (B, n, L, 2 or 4) in shares of each padded level."""
         return coordinates[:, :, None] * self.valid_ratios.repeat(1, 1, coordinates.shape[-1] // 2)[:, None]
+
+
+def at_most(size: int | Tensor, limit: int) -> Any:
+    """`min`, for a size that is a tensor under tracing, where `min` would fix the choice."""
+    return size.clamp(max=limit) if isinstance(size, Tensor) else min(size, limit)
+
+
+def _shape_table(shapes: Sequence[Size], device: torch.device) -> Tensor:
+    if not torch.jit.is_tracing():
+        return torch.tensor(shapes, device=device)
+    # `torch.tensor` and `tolist`, by which deformable attention reads the table, would fix the traced sizes.
+    table = torch.stack([torch.as_tensor(side) for shape in shapes for side in shape]).view(-1, 2).to(device)
+    vars(table)["tolist"] = lambda: shapes
+    return table
 
 
 def describe_pyramid(
@@ -51,7 +66,7 @@ def describe_pyramid(
         anchors.append(torch.stack(boxes, -1).view(batch, -1, 4))
         positions.append(torch.cat(torch.broadcast_tensors(by_row, by_column), -1).flatten(1, 2))
     return Pyramid(
-        shapes=torch.tensor(shapes, device=device),
+        shapes=_shape_table(shapes, device),
         valid=torch.cat(valid, 1) if any(tuple(size) != padded for size in image_sizes) else None,
         valid_ratios=torch.cat(ratios, 1),
         anchors=torch.cat(anchors, 1),

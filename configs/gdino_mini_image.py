@@ -5,5 +5,6 @@ _base_ = "gdino_mini_baseline.py"
 model = dict(
     type="MaskedDetector",
     detector="FastGroundingDINO",
-    masking=dict(method=dict(type="ThresholdMask"), ratios=(0.3, 0.4, 0.5), where="neck"),
+    # The paper masks every image. In a run this short, the detector must also see whole ones.
+    masking=dict(method=dict(type="ThresholdMask"), ratios=(0.3, 0.4, 0.5), where="neck", probability=0.5),
 )

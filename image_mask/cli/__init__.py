@@ -7,16 +7,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from image_mask.cli import demo, masks, runs
+from image_mask.cli import check, demo, export, masks, predict, runs
 from image_mask.errors import UserError
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="image-mask", description="Train and score detectors with IMAGE feature masking."
+        prog="image-mask", description="Train detectors with IMAGE feature masking, and use them."
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (runs, masks, demo):
+    for module in (check, runs, predict, masks, export, demo):
         module.add_commands(commands)
     return parser
 

@@ -22,6 +22,12 @@ def count(text: str) -> int:
     return whole_number(text, least=1)
 
 
+def share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and up to 1, such as 0.1")
+    return float(text)
+
+
 def assignment(text: str) -> str:
     if "=" not in text:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
@@ -35,6 +41,13 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     )
     shared.add_argument("--data", metavar="DIR", help="a folder of labelled images (default: the config's)")
     shared.add_argument("--amp", action="store_true", help="mixed precision, where the device has it")
+    shared.add_argument(
+        "--alias",
+        action="append",
+        type=assignment,
+        metavar="NAME=WORDS",
+        help="prompt a class in other words",
+    )
     shared.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     shared.add_argument(
         "--cfg-options",
@@ -52,12 +65,15 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     train.add_argument(
         "--resume", action="store_true", help="go on from the work directory's last checkpoint"
     )
+    subset = train.add_mutually_exclusive_group()
+    subset.add_argument("--shots", metavar="K", type=count, help="train on a seeded draw of K images a class")
+    subset.add_argument("--fraction", metavar="F", type=share, help="train on a seeded share of the images")
     train.set_defaults(run=run_train)
 
     test = commands.add_parser(
         "test", parents=[shared], help="score a detector on the test split, or else val"
     )
-    test.add_argument("checkpoint", nargs="?", type=Path, help="default: the work directory's model.pth")
+    test.add_argument("checkpoint", nargs="?", help="a MODEL (default: the work directory's model.pth)")
     test.add_argument("--work-dir", metavar="W", type=Path, help="default: test/ beside the checkpoint")
     test.add_argument("--show-dir", metavar="D", type=Path, help="draw the detections into this folder")
     test.set_defaults(run=run_test)
@@ -75,6 +91,10 @@ def configure(args: argparse.Namespace) -> "Config":
     cfg = load_config(args.config, parser.parse_args(["--", *(args.cfg_options or [])]).options)
     if args.data is not None:
         use_data(cfg, args.data)
+    if args.alias:
+        if "language_model" not in cfg.model:
+            raise UserError("--alias does not apply: this detector reads no class names.")
+        cfg.model.language_model.aliases = [tuple(pair.rsplit("=", 1)) for pair in args.alias]
     if args.amp and not use_amp(cfg):
         print("This CPU has no bf16, so --amp changes nothing.", file=sys.stderr)
     # Under torchrun, processes that did not join would each train a model of their own.
@@ -93,21 +113,21 @@ def run_train(args: argparse.Namespace) -> None:
     cfg.resume = args.resume or cfg.get("resume", False)
     if args.seed is not None:
         cfg.merge_from_dict({"randomness.seed": args.seed})
-    metrics = train(cfg, args.epochs)
+    metrics = train(cfg, args.epochs, args.shots, args.fraction)
     conclude(metrics, "Validation", f"The model is {Path(cfg.work_dir, MODEL_FILE)}")
 
 
 def run_test(args: argparse.Namespace) -> None:
     from image_mask.engine.checkpoints import MODEL_FILE
-    from image_mask.engine.hooks import METRICS_FILE
     from image_mask.engine.jobs import holds_run, score
+    from image_mask.engine.outputs import METRICS_FILE
 
     cfg = configure(args)
-    checkpoint = args.checkpoint or Path(cfg.work_dir, MODEL_FILE)
-    work_dir = args.work_dir or checkpoint.parent
+    model = Path(args.checkpoint or Path(cfg.work_dir, MODEL_FILE))
+    work_dir = args.work_dir or (model.parent if model.is_file() else Path(cfg.work_dir))
     # Never a training run's own folder, where metrics.json has the validation figures.
     cfg.work_dir = str(work_dir / "test" if args.work_dir is None or holds_run(work_dir) else work_dir)
-    metrics = score(cfg, checkpoint, args.show_dir)
+    metrics = score(cfg, str(model), args.show_dir)
     conclude(metrics, "Result", f"All figures are in {Path(cfg.work_dir, METRICS_FILE)}")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from mmengine.config import Config
+from mmengine.logging import print_log
 from torch import nn
 
 from image_mask.compat.loading import weights_only
@@ -23,11 +24,11 @@ def description(cfg: Config, classes: Sequence[str]) -> dict[str, Any]:
     return dict(format_version=FORMAT_VERSION, config=cfg.to_dict(), classes=list(classes))
 
 
-def save_model(path: Path, model: nn.Module, cfg: Config, classes: Sequence[str]) -> None:
+def save_model(path: Path, model: nn.Module, **entries: Any) -> None:
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     # Through a Python file, so that a full disk is an OSError.
     with replacing(path) as partial, partial.open("wb") as file:
-        torch.save(dict(description(cfg, classes), state_dict=weights), file)
+        torch.save(dict(entries, state_dict=weights), file)
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
@@ -57,8 +58,13 @@ def stored_config(checkpoint: dict[str, Any], path: str | Path) -> Config:
     return Config(checkpoint["config"], format_python_code=False)
 
 
-def load_weights(model: nn.Module, weights: dict[str, Any], path: str | Path) -> None:
-    """Strict, except that masking may be on one side alone: it plays no part in prediction."""
+def load_weights(
+    model: nn.Module, weights: dict[str, Any], path: str | Path, new_classes: bool = False
+) -> None:
+    """Strict, except that masking may be on one side alone: it plays no part in prediction.
+
+    With `new_classes`, a head's layers that differ in their number of outputs keep their own start.
+    """
     own = model.state_dict()
     given = {name.removeprefix("module."): value for name, value in weights.items()}
     misfits = [
@@ -66,11 +72,19 @@ def load_weights(model: nn.Module, weights: dict[str, Any], path: str | Path) ->
         for name in own | given
         if name not in own or getattr(given.get(name), "shape", None) != own[name].shape
     ]
-    if faults := [name for name in misfits if not name.startswith("masking.")]:
+    resized = [
+        name
+        for name in misfits
+        if new_classes and "head." in name and name in own and name in given
+        if own[name].shape[1:] == given[name].shape[1:]
+    ]
+    if faults := [name for name in misfits if not name.startswith("masking.") and name not in resized]:
         raise UserError(
             f"{path}: does not fit this config's model. {len(faults)} tensors are missing, extra or of "
             f"another shape, such as {faults[0]}."
         )
+    if resized:
+        print_log(f"Not loaded, as the number of classes differs: {', '.join(resized)}", "current")
     model.load_state_dict({name: given[name] for name in given.keys() - set(misfits)}, strict=False)
 
 

@@ -12,7 +12,6 @@ from mmengine.config import Config, ConfigDict
 from image_mask.errors import UserError
 
 STEPS_BETWEEN_CHECKPOINTS = 50
-VALIDATIONS = 4
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -32,7 +31,8 @@ def load_config(name: str, options: dict[str, Any] | None = None) -> Config:
     try:
         # Formatting costs a second each time that mmengine prints the config, which is at every checkpoint.
         cfg = Config.fromfile(path, format_python_code=False)
-        cfg.merge_from_dict(options or {})
+        if options:
+            cfg.merge_from_dict(options | {"overrides": list(options.items())})
     except Exception as error:  # a config is Python, and may raise anything
         raise UserError(f"{name}: cannot be read as a config ({type(error).__name__}: {error})") from None
     if "model" not in cfg:
@@ -103,10 +103,24 @@ def set_epochs(cfg: Config, epochs: int) -> None:
 
 
 def fit_schedule(cfg: Config, steps_per_epoch: int, epochs: int | None) -> None:
-    """A config with `train_steps` trains about that long on data of any size, unless `epochs` is given."""
-    if steps := cfg.get("train_steps"):
-        epochs = epochs or math.ceil(steps / steps_per_epoch)
-        cfg.train_cfg.val_interval = math.ceil(epochs / VALIDATIONS)
-        cfg.default_hooks.checkpoint.interval = math.ceil(STEPS_BETWEEN_CHECKPOINTS / steps_per_epoch)
+    """A config's `train_steps` bounds the run's length on data of any size, unless `epochs` is given."""
+    if bounds := cfg.get("train_steps"):
+        steps = min(max(cfg.train_cfg.max_epochs * steps_per_epoch, bounds.least), bounds.most)
+        epochs = epochs or max(1, round(steps / steps_per_epoch))
+        spacing = math.ceil(STEPS_BETWEEN_CHECKPOINTS / steps_per_epoch)
+        cfg.default_hooks.checkpoint.interval = spacing
+        cfg.train_cfg.val_interval = spacing * math.ceil(epochs / spacing / cfg.get("validations", 1))
     if epochs is not None:
         set_epochs(cfg, epochs)
+
+
+def detector_type(cfg: Config) -> str:
+    return cfg.model.get("detector", cfg.model.type)
+
+
+def take_architecture(cfg: Config, architecture: ConfigDict) -> None:
+    """Make `cfg.model` the detector that `architecture` describes, but for what `--cfg-options` has set."""
+    if architecture.backbone.type != cfg.model.backbone.type:
+        del cfg.model["backbone"]
+    cfg.merge_from_dict({"model": {key: value for key, value in architecture.items() if key != "type"}})
+    cfg.merge_from_dict({key: value for key, value in cfg.get("overrides", ()) if key.startswith("model.")})

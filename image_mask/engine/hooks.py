@@ -1,20 +1,19 @@
-"""The hooks that every training run gets."""
+"""The hooks that keep a training run sound."""
 
 import math
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import is_main_process
+from mmengine.dataset import InfiniteSampler
 from mmengine.hooks import Hook
-from mmengine.runner import Runner, set_random_seed
+from mmengine.runner import IterBasedTrainLoop, Runner, set_random_seed
 
-from image_mask.engine.checkpoints import MODEL_FILE, description, latest_checkpoint, save_model
+from image_mask.engine.checkpoints import latest_checkpoint
 from image_mask.errors import UserError
-from image_mask.files import replacing, write_json
-
-METRICS_FILE = "metrics.json"
+from image_mask.models.gdino.text import TextEncoder
 
 
 def trained_classes(runner: Runner) -> list[str]:
@@ -52,35 +51,25 @@ class StopIfNotFinite(Hook):
         )
 
 
-class WriteRun(Hook):
-    """Writes the config as run, and at the end the model and its last validation figures."""
-
-    priority = "LOWEST"
-
-    def __init__(self) -> None:
-        self.metrics: dict[str, float] | None = None
+class SkipTrainedBatches(Hook):
+    """On resuming, mmengine's iteration loop loads every earlier batch again, only to drop it."""
 
     def before_train(self, runner: Runner) -> None:
-        path = Path(runner.work_dir, "config.py")
-        is_source = runner.cfg.filename and Path(runner.cfg.filename).resolve() == path.resolve()
-        if is_main_process() and not is_source:
-            with replacing(path) as partial:
-                partial.write_text(runner.cfg.pretty_text, encoding="utf-8")
+        loop = runner.train_loop
+        if isinstance(loop, IterBasedTrainLoop) and loop.iter:
+            batches = loop.dataloader.batch_sampler
+            if isinstance(batches.sampler, InfiniteSampler):
+                seen = loop.iter * batches.batch_size
+                next(islice(batches.sampler.indices, seen, seen), None)
+            loop.dataloader_iterator = chain(repeat(None, loop.iter), loop.dataloader_iterator)
 
-    def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
-        self.metrics = metrics
 
-    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        # The log's history is pickled objects, and the log files have it too.
-        hub = checkpoint["message_hub"]
-        hub.update(log_scalars={}, resumed_keys=dict.fromkeys(hub["runtime_info"], True))
-        checkpoint.update(description(runner.cfg, trained_classes(runner)), max_iters=runner.max_iters)
+class CheckClassNames(Hook):
+    """Two names that read alike may not share a prompt until hours into a run."""
 
-    def after_train(self, runner: Runner) -> None:
-        if self.metrics is None and runner.val_loop is not None:  # resumed after the last epoch
-            runner.val_loop.run()
-        if is_main_process():
-            if self.metrics is not None:
-                write_json(Path(runner.work_dir, METRICS_FILE), self.metrics, indent=2)
-            model = getattr(runner.model, "module", runner.model)
-            save_model(Path(runner.work_dir, MODEL_FILE), model, runner.cfg, trained_classes(runner))
+    def before_run(self, runner: Runner) -> None:
+        for module in runner.model.modules():
+            if isinstance(module, TextEncoder):
+                module.tokenize(names := trained_classes(runner))
+                if (unused := module.aliases.keys() - names) and not runner.cfg.get("load_from"):
+                    raise UserError(f"--alias names {min(unused)!r}, which is not a class of the data.")

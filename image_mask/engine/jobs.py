@@ -13,33 +13,52 @@ from mmengine.dist import is_main_process
 
 from image_mask.data.folder import DataFolder, cached_folder
 from image_mask.data.records import first_few
+from image_mask.data.subsets import draw_subset
 from image_mask.engine.checkpoints import MODEL_FILE, latest_checkpoint, read_checkpoint
-from image_mask.engine.config import fit_schedule, set_class_count
-from image_mask.engine.hooks import METRICS_FILE, SeedEachEpoch, StopIfNotFinite, WriteRun
+from image_mask.engine.config import detector_type, fit_schedule, set_class_count, take_architecture
+from image_mask.engine.hooks import CheckClassNames, SeedEachEpoch, SkipTrainedBatches, StopIfNotFinite
 from image_mask.engine.memory import CheckMemory
+from image_mask.engine.outputs import METRICS_FILE, WriteRun
 from image_mask.engine.runner import SafeRunner
 from image_mask.errors import UserError
 from image_mask.files import replacing, write_json
 from image_mask.pictures.predictions import DrawPredictions
+from image_mask.weights import StoredModel, open_model
 
 
-def train(cfg: Config, epochs: int | None = None) -> dict[str, float] | None:
-    """Trains into `cfg.work_dir`, and returns the last validation figures."""
+def train(
+    cfg: Config, epochs: int | None = None, shots: int | None = None, fraction: float | None = None
+) -> dict[str, float] | None:
+    """Trains into `cfg.work_dir`, from `cfg.load_from` if set, and returns the model's validation figures."""
     work_dir = Path(cfg.work_dir)
     folder = _data_folder(cfg, "train", work_dir)
     if holds_run(work_dir) and not (cfg.get("resume") and latest_checkpoint(work_dir)):
         advice = "Add --resume to go on with it, or choose" if latest_checkpoint(work_dir) else "Choose"
         raise UserError(f"{work_dir}: holds a run already. {advice} another --work-dir.")
-    images = 0
+    start = open_weights(cfg, cfg.load_from) if cfg.get("load_from") else None
+    images, closed_set, records = 0, False, {}
     if folder is not None:
         dataset = cfg.train_dataloader.dataset
-        set_class_count(cfg, len(dataset.get("classes") or folder.classes))
-        images = len(folder.splits[dataset.split])
+        closed_set = set_class_count(cfg, len(dataset.get("classes") or folder.classes))
+        samples = folder.splits[dataset.split]
+        if shots or fraction:
+            seed = cfg.get("randomness", {}).get("seed") or 0
+            subset = draw_subset(samples, folder.classes, shots=shots, fraction=fraction, seed=seed)
+            dataset.indices, records["subset.json"] = list(subset.indices), subset.summary()
+        indices = dataset.get("indices") or len(samples)
+        images = indices if isinstance(indices, int) else len(indices)
+    elif shots or fraction or cfg.get("train_steps"):
+        raise UserError("--shots, --fraction and train_steps need --data, or a FolderDataset in the config.")
     batch = cfg.train_dataloader.batch_size * int(os.environ.get("WORLD_SIZE", 1))
     fit_schedule(cfg, max(1, math.ceil(images / batch)), epochs)
     with _runner(cfg, folder) as runner:
-        written = WriteRun()
-        for hook in (SeedEachEpoch(), StopIfNotFinite(), written):
+        if records:
+            runner.logger.info(f"Training on {images} images, which subset.json lists with their counts")
+        if start is not None:
+            runner.start, runner.new_classes = (start.state_dict, start.source), closed_set
+            del start
+        written = WriteRun(records)
+        for hook in (CheckClassNames(), SeedEachEpoch(), SkipTrainedBatches(), StopIfNotFinite(), written):
             runner.register_hook(hook)
         if not torch.cuda.is_available():
             runner.register_hook(CheckMemory())
@@ -47,17 +66,18 @@ def train(cfg: Config, epochs: int | None = None) -> dict[str, float] | None:
     return written.metrics
 
 
-def score(cfg: Config, checkpoint: Path, show_dir: Path | None = None) -> dict[str, float]:
-    """Scores the test split, or val where there is none, into `cfg.work_dir`."""
+def score(cfg: Config, model: str, show_dir: Path | None = None) -> dict[str, float]:
+    """Scores the weights of `model` on the test split, or on val where there is none, into `cfg.work_dir`."""
     work_dir = Path(cfg.work_dir)
     folder = _data_folder(cfg, "test", work_dir, show_dir)
-    classes = read_checkpoint(checkpoint).get("classes")
-    if folder is not None and classes and set_class_count(cfg, len(classes)):
-        cfg.test_dataloader.dataset.classes = classes  # a closed set: labels must keep their trained order
+    stored = open_weights(cfg, model)
+    if folder is not None and stored.classes and set_class_count(cfg, len(stored.classes)):
+        cfg.test_dataloader.dataset.classes = stored.classes  # a closed set: labels keep their trained order
     if isinstance(cfg.test_evaluator, dict) and cfg.test_evaluator.type == "FolderCocoMetric":
         cfg.test_evaluator.setdefault("outfile", str(work_dir / "predictions.json"))
-    cfg.merge_from_dict(dict(load_from=str(checkpoint), resume=False))
+    cfg.resume = False
     with _runner(cfg, folder) as runner:
+        runner.start = stored.state_dict, stored.source
         if folder is not None:
             dataset = runner.test_dataloader.dataset
             runner.logger.info(f"Scoring the {dataset.split} split: {len(dataset)} images")
@@ -67,6 +87,22 @@ def score(cfg: Config, checkpoint: Path, show_dir: Path | None = None) -> dict[s
         if is_main_process():
             write_json(work_dir / METRICS_FILE, metrics, indent=2)
     return metrics
+
+
+def open_weights(cfg: Config, source: str) -> StoredModel:
+    """Reads `source`, and brings into `cfg` what belongs with those weights."""
+    if detector_type(cfg) != "FastGroundingDINO":
+        checkpoint = read_checkpoint(source)
+        return StoredModel(cfg, checkpoint["state_dict"], checkpoint.get("classes"), source=source)
+    stored = open_model(source)
+    architecture = stored.detector_config()
+    if architecture.type != "FastGroundingDINO":
+        raise UserError(f"{source}: is a {architecture.type}, and this config's model is a Grounding DINO.")
+    aliases = [dict(model.language_model.get("aliases", ())) for model in (architecture, cfg.model)]
+    if cfg.get("architecture_from_weights"):
+        take_architecture(cfg, architecture)
+    cfg.model.language_model.aliases = list((aliases[0] | aliases[1]).items())
+    return stored
 
 
 def holds_run(work_dir: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import mmdet
 import mmengine
 import torch
-from mmengine.dist import master_only
+from mmengine.dist import broadcast, master_only
 from mmengine.runner import Runner
 from torch import nn
 
@@ -20,6 +20,11 @@ from image_mask.files import replacing
 
 
 class SafeRunner(Runner):
+    """Takes its first weights from `start`, as tensors and their source, and never opens `load_from`."""
+
+    start: tuple[dict[str, torch.Tensor], str] | None = None
+    new_classes = False
+
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if not torch.cuda.is_available():
             reuse_freed_memory()
@@ -51,9 +56,21 @@ class SafeRunner(Runner):
         """Not yet: a resumed run that is then refused must leave the first run's config as it was."""
 
     def _init_model_weights(self) -> None:
-        if self._load_from is None:  # else every weight is about to be replaced
+        if self._resume:
+            return
+        if self.start is None or self.new_classes:  # else every weight is about to be replaced
             with weights_only("The checkpoint in the model's init_cfg"):
                 super()._init_model_weights()
+
+    def load_or_resume(self) -> None:
+        if self._resume:
+            self.resume(self._load_from)
+        elif self.start is not None:
+            (weights, source), self.start = self.start, None
+            load_weights(getattr(self.model, "module", self.model), weights, source, self.new_classes)
+            self.logger.info(f"Loaded {source}")
+            for tensor in self.model.state_dict().values():
+                broadcast(tensor)  # what was not in the file
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
@@ -64,17 +81,21 @@ class SafeRunner(Runner):
         checkpoint = read_checkpoint(filename)
         # `resume` would run this entry as Python.
         checkpoint.get("meta", {}).pop("config", None)
-        if self._resume:
-            self._require_same_run(checkpoint, filename)
+        self._require_same_run(checkpoint, filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         load_weights(getattr(self.model, "module", self.model), checkpoint["state_dict"], filename)
-        self._has_loaded = True
-        self.logger.info(f"Loaded {filename}")
         return checkpoint
 
     def _require_same_run(self, checkpoint: dict[str, Any], filename: str) -> None:
         if checkpoint.get("classes") != trained_classes(self):
             raise UserError(f"{filename}: was trained on other classes. Resume with the same --data.")
+        subsets = [
+            cfg["train_dataloader"]["dataset"].get("indices") for cfg in (checkpoint["config"], self.cfg)
+        ]
+        if subsets[0] != subsets[1]:
+            raise UserError(
+                f"{filename}: was trained on another subset. Resume with the same options and seed."
+            )
         if checkpoint["max_iters"] != self.max_iters:
             raise UserError(
                 f"{filename}: belongs to a run of {checkpoint['max_iters']} steps, and this one has "
@@ -82,8 +103,7 @@ class SafeRunner(Runner):
             )
 
     def train(self) -> nn.Module:
-        if self._resume:
-            # Without a checkpoint of its own, a run starts afresh; mmengine would resume from `load_from`.
-            last = latest_checkpoint(Path(self.work_dir))
-            self._resume, self._load_from = last is not None, str(last) if last else self._load_from
+        # Without a checkpoint of its own, a run starts afresh; mmengine would resume from `load_from`.
+        last = latest_checkpoint(Path(self.work_dir))
+        self._resume, self._load_from = self._resume and last is not None, str(last)
         return super().train()

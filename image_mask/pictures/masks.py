@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,11 @@ from mmengine.registry import init_default_scope
 
 from image_mask.compat.loading import weights_only
 from image_mask.data.loading import read_image
-from image_mask.engine.checkpoints import load_weights, read_checkpoint, stored_config
 from image_mask.engine.config import load_config
 from image_mask.errors import UserError
 from image_mask.files import replacing
 from image_mask.masking.base import Masked
+from image_mask.weights import open_model
 
 PANEL_INCHES = 2.4
 LONGEST_SIDE = 800
@@ -32,15 +33,13 @@ class Row:
 def masks_of(source: str, image: Path) -> Row:
     """The masks that a model, or a config's untrained prior, would put on `image` at the end of training."""
     init_default_scope("mmdet")
-    checkpoint = read_checkpoint(source) if source.endswith(".pth") else None
-    cfg = stored_config(checkpoint, source) if checkpoint else load_config(source)
+    stored = open_model(source) if source.endswith(".pth") else None
+    cfg = stored.config if stored else load_config(source)
     if "masking" not in cfg.model:
         raise UserError(f"{source}: has no masking, so there is nothing to draw.")
     torch.manual_seed(0)
-    model = MODELS.build(cfg.model).eval()
-    if checkpoint:
-        load_weights(model, checkpoint["state_dict"], source)
-    else:
+    model: Any = stored.build(masking=True) if stored else MODELS.build(cfg.model).eval()
+    if not stored:
         with weights_only("The checkpoint in the backbone's init_cfg"):
             model.backbone.init_weights()
     steps = [step for step in cfg.test_dataloader.dataset.pipeline if step["type"] != "LoadAnnotations"]
@@ -48,7 +47,7 @@ def masks_of(source: str, image: Path) -> Row:
     sizes = [batch["data_samples"][0].img_shape]
     with torch.no_grad(), model.masking.applied(model.backbone, sizes, progress=1.0) as drawn:
         model.backbone(batch["inputs"])
-    origin = Path(source).resolve().parent.name if checkpoint else "untrained prior"
+    origin = Path(source).resolve().parent.name if stored else "untrained prior"
     return Row(
         f"{cfg.model.masking.method.type}\n{origin}", model.masking.strides, [each[0] for each in drawn]
     )
@@ -69,7 +68,7 @@ def draw_masks(sources: list[str], image: Path, out: Path) -> None:
     figure = Figure((PANEL_INCHES * columns, height * 2 * len(rows)), dpi=110, layout="constrained")
     grid = figure.add_gridspec(2 * len(rows), columns)
 
-    def panel(place: object, title: str, overlay: np.ndarray | None = None, **style: object) -> None:
+    def panel(place: Any, title: str, overlay: np.ndarray | None = None, **style: Any) -> None:
         axes = figure.add_subplot(place)
         axes.set_axis_off()
         axes.set_title(title, fontsize=9, parse_math=False)

@@ -1,5 +1,6 @@
 """The detector: backbone, neck, text encoder, feature enhancer, query selection and decoder."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,6 +127,13 @@ class FastGroundingDINO(BaseDetector):
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Samples) -> dict[str, Tensor]:
         samples = batch_data_samples
+        for sample in samples:
+            if (count := len(sample.gt_instances)) > self.query_embedding.num_embeddings:
+                warnings.warn(
+                    f"{sample.get('img_path')} has {count} boxes, more than the model can find in one image. "
+                    "Raise model.num_queries and model.max_per_img.",
+                    stacklevel=1,
+                )
         prompts = self.language_model([sample.text for sample in samples])
         memory = self.encode(self.extract_feat(batch_inputs), samples, prompts)
         queries, proposal_logits, proposals = self.propose(memory)

@@ -39,13 +39,17 @@ class TextEncoder(nn.Module):
         name: Hub id or folder.
         frozen: Keep the weights as they are, and run without dropout.
         max_tokens: The longest prompt. Prediction splits longer class lists.
+        aliases: Pairs of a class name and the words that BERT reads in its place. Results keep the name.
     """
 
-    def __init__(self, name: str, frozen: bool = False, max_tokens: int = 256) -> None:
+    def __init__(
+        self, name: str, frozen: bool = False, max_tokens: int = 256, aliases: Sequence[tuple[str, str]] = ()
+    ) -> None:
         super().__init__()
         from transformers import AutoTokenizer, BertConfig, BertModel
 
         self.name, self.frozen, self.max_tokens = name, frozen, max_tokens
+        self.aliases = dict(aliases)
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             config = BertConfig.from_pretrained(name)
@@ -102,7 +106,8 @@ class TextEncoder(nn.Module):
         owners: dict[Phrase, str] = {}
         for name in names:
             if name not in self._phrases:
-                ids = self.tokenizer.encode(name.replace("_", " ") + " .", add_special_tokens=False)
+                words = self.aliases.get(name, name).replace("_", " ")
+                ids = self.tokenizer.encode(f"{words} .", add_special_tokens=False)
                 if not 2 <= len(ids) <= self.max_tokens - 2:
                     raise UserError(
                         f"The class name {name!r} has {len(ids) - 1} tokens; "
@@ -112,7 +117,7 @@ class TextEncoder(nn.Module):
             if (phrase := self._phrases[name]) in owners:
                 raise UserError(
                     f"The text encoder cannot tell the classes {owners[phrase]!r} and {name!r} apart. "
-                    "Rename one of them."
+                    f"Rename one, or train with --alias '{name}=other words'."
                 )
             owners[phrase] = name
         return list(owners)

@@ -1,0 +1,87 @@
+"""What a training run leaves in its work directory."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import is_main_process
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from image_mask.engine.checkpoints import MODEL_FILE, description, read_checkpoint, save_model
+from image_mask.engine.hooks import trained_classes
+from image_mask.errors import UserError
+from image_mask.files import replacing, write_json
+
+METRICS_FILE = "metrics.json"
+BEST_FILE = "best.pth"
+
+
+class WriteRun(Hook):
+    """Writes the config as run, and at the end the model and its validation figures.
+
+    The model has the last weights, or those with the highest value of the config's `keep_best` metric.
+
+    Args:
+        records: File names, each with what to write to it as JSON once the run has begun.
+    """
+
+    priority = "LOWEST"
+
+    def __init__(self, records: dict[str, Any]) -> None:
+        self.records = records
+        self.metrics: dict[str, float] | None = None
+        self.validated = False
+
+    def before_train(self, runner: Runner) -> None:
+        if not is_main_process():
+            return
+        work_dir = Path(runner.work_dir)
+        config = work_dir / "config.py"
+        if not (runner.cfg.filename and Path(runner.cfg.filename).resolve() == config.resolve()):
+            with replacing(config) as partial:
+                partial.write_text(runner.cfg.pretty_text, encoding="utf-8")
+        for name, record in self.records.items():
+            write_json(work_dir / name, record, indent=2)
+        if runner.iter and runner.cfg.get("keep_best"):
+            kept = [path for path in (work_dir / BEST_FILE, work_dir / MODEL_FILE) if path.exists()]
+            self.metrics = read_checkpoint(kept[0])["metrics"] if kept else None
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        self.validated = True
+        if not (name := runner.cfg.get("keep_best")):
+            self.metrics = metrics
+        elif name not in metrics:
+            raise UserError(f"keep_best is {name!r}, but the metrics are {', '.join(metrics)}.")
+        elif self.metrics is None or metrics[name] > self.metrics[name]:
+            self.metrics = metrics
+            self._save(runner, BEST_FILE)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        # The log's history is pickled objects, and the log files have it too.
+        hub = checkpoint["message_hub"]
+        hub.update(log_scalars={}, resumed_keys=dict.fromkeys(hub["runtime_info"], True))
+        checkpoint.update(description(runner.cfg, trained_classes(runner)), max_iters=runner.max_iters)
+
+    def after_train(self, runner: Runner) -> None:
+        if not self.validated and runner.val_loop is not None:  # resumed after the last epoch
+            runner.val_loop.run()
+        if not is_main_process():
+            return
+        best = Path(runner.work_dir, BEST_FILE)
+        if self.metrics is not None:
+            write_json(best.with_name(METRICS_FILE), self.metrics, indent=2)
+        if not (runner.cfg.get("keep_best") and self.metrics):
+            self._save(runner, MODEL_FILE)
+        elif best.exists():  # else an earlier run to the end has renamed it
+            best.replace(best.with_name(MODEL_FILE))
+
+    def _save(self, runner: Runner, name: str) -> None:
+        if is_main_process():
+            threshold = (self.metrics or {}).get("coco/best_f1_threshold")
+            save_model(
+                Path(runner.work_dir, name),
+                getattr(runner.model, "module", runner.model),
+                **description(runner.cfg, trained_classes(runner)),
+                metrics={key: float(value) for key, value in (self.metrics or {}).items()},
+                thresholds=None if threshold is None else {"score": threshold},
+            )

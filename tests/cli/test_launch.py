@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from image_mask.cli import launch
+from image_mask.engine import memory
+from image_mask.errors import UserError
+
+
+@pytest.fixture
+def script(repository):
+    def run(name, *words):
+        command = ["bash", repository / "tools" / name, *map(str, words)]
+        environment = os.environ | {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
+        return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("8", "gdino_swint_image_rg"),
+        ("8 --epochs 2", "gdino_swint_image_rg --epochs 2"),
+        ("8 a.py --seed 1", "a.py --seed 1"),
+        ("a.py 8 --seed 1", "a.py --seed 1"),
+        ("a.py b.pth 8", "a.py b.pth"),
+    ],
+)
+def test_both_orders_of_words(words, expected):
+    assert launch.split_words("train", words.split()) == (8, expected.split())
+
+
+def test_two_processes_train_and_score_as_one_does(script, command, tiny_config, scenes, tmp_path):
+    done = script("dist_train.sh", 2, tiny_config, "--data", scenes, "--work-dir", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert torch.load(tmp_path / "epoch_3.pth", weights_only=True)["meta"]["iter"] == 6
+    words = [tiny_config, tmp_path / "model.pth", "--data", scenes, "--work-dir", tmp_path / "one"]
+    assert command("test", *words, "--cfg-options", "test_dataloader.dataset.split=val") == 0
+    two, one = (json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path, tmp_path / "one"))
+    assert two["coco/bbox_mAP_50"] > 0
+    assert two == pytest.approx({name: one[name] for name in two}, abs=1e-6)
+
+
+def test_a_mistake_is_printed_once_without_a_traceback(script, tiny_config, tmp_path):
+    done = script("dist_test.sh", tiny_config, "model.pth", 2, "--data", tmp_path / "absent")
+    assert done.returncode == 1
+    assert done.stderr.count("no such data folder") == 1 and "Traceback" not in done.stderr
+
+
+def test_too_few_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(UserError, match=r"8 processes need one each, and this machine has 2"):
+        launch.launch("train", ["8"])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="main memory is checked only where it holds the model")
+def test_too_little_memory(monkeypatch, command, tiny_config, scenes, tmp_path, capsys):
+    monkeypatch.setattr(memory, "available_memory", lambda: 50 * 2**20)
+    with pytest.raises(UserError, match="Too little memory: 8 processes"):
+        launch.launch("train", ["8"])
+    words = ["train", tiny_config, "--data", scenes, "--work-dir", tmp_path, "--epochs", 1]
+    assert command(*words, "--cfg-options", "train_dataloader.batch_size=200") == 1
+    assert "Too little memory" in capsys.readouterr().err
+    assert command(*words) == 0

@@ -38,6 +38,11 @@ class StoredModel:
             del model["masking"]
         return model
 
+    def prompt_names(self, classes: list[str] | None = None) -> list[str]:
+        """`classes`, or else its own, as the text encoder reads them: other libraries know no aliases."""
+        aliases = dict(self.config.model.get("language_model", {}).get("aliases", ()))
+        return [aliases.get(name, name) for name in classes or self.classes or ()]
+
     def build(self, masking: bool = False) -> nn.Module:
         """The detector in evaluation mode, on the CPU. Only training and drawing masks need `masking`."""
         init_default_scope("mmdet")

@@ -78,7 +78,7 @@ def test_a_live_models_names_convert_like_its_files(published, tmp_path):
     [
         ("swin.layernorm.bias", None, "1 missing: norm1.bias"),
         ("swin.encoder.layers.0.blocks.1.attention.self.key.bias", None, "missing: .*1.attn.w_msa.qkv.bias"),
-        ("swin.embeddings.mask_token", torch.ones(8), "1 unexpected: swin.embeddings.mask_token"),
+        ("swin.embeddings.mask_token", torch.ones(8), "1 unexpected: embeddings.mask_token"),
         ("swin.encoder.layers.0.downsample.norm.bias", torch.ones(7), "another shape: stages.0.downsample"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,9 +21,10 @@ from image_mask.export import require_absent
 from image_mask.files import replacing
 from image_mask.models.gdino.detector import FastGroundingDINO
 from image_mask.models.gdino.pyramid import at_most
+from image_mask.models.gdino.text import Prompts
 from image_mask.prediction import Detector
 from image_mask.prediction.extras import import_extra
-from image_mask.prediction.prompt import in_prompt_order, wanted_names
+from image_mask.prediction.prompt import prompt_for, wanted_names
 from image_mask.weights import StoredModel
 
 OPSET = 18
@@ -47,7 +49,7 @@ def export_onnx(stored: StoredModel, out: Path, classes: list[str] | None = None
         raise UserError(
             f"{stored.source}: ONNX needs a test pipeline that only resizes, keeping proportions."
         )
-    prompt = in_prompt_order(names, stored.classes)
+    prompt = prompt_for(names, stored.classes)
     graph = _Graph(model, prompt, names).eval()
     metadata = dict(classes=names, threshold=detector.threshold, resize=dataclasses.asdict(rule))
     with replacing(out) as partial:
@@ -69,14 +71,15 @@ class _Graph(nn.Module):
     def __init__(self, model: FastGroundingDINO, prompt: Sequence[str], names: Sequence[str]) -> None:
         super().__init__()
         self.model = model.requires_grad_(False)
-        parts = [prompt[run.start : run.stop] for run in model.language_model.split(prompt)]
-        self.prompts = [model.language_model([part]) for part in parts]
-        # (T, classes) for each prompt: the weights that average a class's tokens.
-        self.means = [
-            nn.functional.normalize((each.labels[0, :, None] == torch.arange(len(part))).float(), p=1, dim=0)
-            for each, part in zip(self.prompts, parts, strict=True)
-        ]
-        self.labels = [torch.tensor([names.index(name) for name in part]) for part in parts]
+        # Each prompt, with the weights (T, classes) that average a wanted class's tokens, and its labels.
+        self.parts: list[tuple[Prompts, Tensor, Tensor]] = []
+        for run in model.language_model.split(prompt):
+            part = prompt[run.start : run.stop]
+            if wanted := [place for place, name in enumerate(part) if name in names]:
+                prompts = model.language_model([part])
+                spells = (prompts.labels[0, :, None] == torch.tensor(wanted)).float()
+                labels = torch.tensor([names.index(part[place]) for place in wanted])
+                self.parts.append((prompts, spells / spells.sum(0), labels))
         # The sizes only say which share of the input is padding: none.
         self.sample = DetDataSample(metainfo=dict(img_shape=(1, 1), batch_input_shape=(1, 1)))
 
@@ -90,7 +93,7 @@ class _Graph(nn.Module):
             pixels = (pixels - preprocessor.mean) / preprocessor.std
         maps = self.model.extract_feat(pixels[None])
         found = []
-        for prompts, means, labels in zip(self.prompts, self.means, self.labels, strict=True):
+        for prompts, means, labels in self.parts:
             with _ExportableOps():
                 logits, boxes = self.model.detect(maps, [self.sample], prompts)
             scores, pairs = self._best((logits[0].sigmoid() @ means).flatten())  # query x class
@@ -146,13 +149,14 @@ def _probe_image(size: tuple[int, int]) -> np.ndarray:
 def _predict(
     model: FastGroundingDINO, image: np.ndarray, prompt: Sequence[str], names: Sequence[str]
 ) -> list[np.ndarray]:
-    """The graph's outputs, from the model's own `predict`."""
+    """The graph's outputs, from the model's own `predict`. Lifts the model's cap on detections."""
     sample = DetDataSample(metainfo=dict(img_shape=image.shape[:2], scale_factor=(1.0, 1.0), text=prompt))
     bgr = torch.from_numpy(image).flip(2).permute(2, 0, 1)
+    model.max_per_img = sys.maxsize  # The unwanted classes could take every place.
     with torch.no_grad():
         found = model.test_step(dict(inputs=[bgr], data_samples=[sample]))[0].pred_instances
-    labels = np.array([names.index(prompt[label]) for label in found.labels])
-    return [found.bboxes.numpy(), found.scores.numpy(), labels]
+    labels = np.array([names.index(name) if name in names else -1 for name in prompt])[found.labels.numpy()]
+    return [each[labels >= 0] for each in (found.bboxes.numpy(), found.scores.numpy(), labels)]
 
 
 def _agree(expected: Sequence[np.ndarray], actual: Sequence[Any]) -> bool:
@@ -160,7 +164,8 @@ def _agree(expected: Sequence[np.ndarray], actual: Sequence[Any]) -> bool:
 
     A tenth may differ: rounding can swap two tokens that nearly tie, and with them their queries.
     """
-    boxes, scores, labels = (each[:CHECKED_DETECTIONS, None] for each in expected)
+    count = min(CHECKED_DETECTIONS, max(1, len(actual[0])))
+    boxes, scores, labels = (each[:count, None] for each in expected)
     is_near = np.abs(boxes - actual[0]).max(2) <= MAX_PIXEL_ERROR
     is_like = is_near & (np.abs(scores - actual[1]) <= MAX_SCORE_ERROR) & (labels == actual[2])
     return bool(is_like.any(1).mean() >= 0.9)

@@ -18,7 +18,7 @@ from image_mask.errors import UserError
 from image_mask.prediction.detections import Detections
 from image_mask.prediction.inputs import Source, each_image
 from image_mask.prediction.preprocessing import Prepared, Preprocessing
-from image_mask.prediction.prompt import in_prompt_order, wanted_names
+from image_mask.prediction.prompt import prompt_for, wanted_names
 from image_mask.prediction.reading import read_in_groups
 from image_mask.weights import StoredModel, open_model
 
@@ -118,7 +118,7 @@ class Detector:
     def _prompt(self, names: Sequence[str], is_free_text: bool) -> tuple[str, ...]:
         """The names that the model's labels index."""
         if hasattr(self.model, "language_model"):
-            return in_prompt_order(names, self.classes)
+            return tuple(names) if is_free_text else prompt_for(names, self.classes)
         trained = self.classes or ()
         if is_free_text or not set(names).issubset(trained):
             refused = "free text" if is_free_text else repr(min(set(names).difference(trained)))

@@ -23,7 +23,10 @@ def wanted_names(
     return tuple(dict.fromkeys(names))
 
 
-def in_prompt_order(names: Sequence[str], trained: Sequence[str] | None) -> tuple[str, ...]:
-    """The trained order, then the alphabet's: the caller's must not decide where a long list is split."""
-    places = {name: place for place, name in enumerate(trained or ())}
-    return tuple(sorted(names, key=lambda name: (places.get(name, len(places)), name)))
+def prompt_for(names: Sequence[str], trained: Sequence[str] | None) -> tuple[str, ...]:
+    """What to ask the model, so that neither the choice of trained classes nor their order moves a score.
+
+    Names meet in the model's attention, so a subset is asked for by the whole trained list. Other lists
+    are sorted, as their order would decide where a long one is split.
+    """
+    return tuple(trained if trained and set(names).issubset(trained) else sorted(names))

@@ -30,7 +30,9 @@ TWO_PROMPTS = {"model.language_model.max_tokens": 6}
 
 
 @pytest.mark.parametrize(
-    ("options", "classes"), [(TWO_PROMPTS, ["truck", "cat", "dog"]), (SWIN, None)], ids=["mini", "swin"]
+    ("options", "classes"),
+    [(TWO_PROMPTS, ["truck", "cat", "dog"]), (SWIN, ["St. Bernard", "dog"])],
+    ids=["mini", "swin"],
 )
 def test_onnxruntime_finds_the_detectors_boxes_at_any_size(save_tiny, tmp_path, options, classes):
     stored = open_model(save_tiny(options))
@@ -38,7 +40,7 @@ def test_onnxruntime_finds_the_detectors_boxes_at_any_size(save_tiny, tmp_path, 
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     assert metadata == dict(
-        classes=classes or ["dog", "cat", "St. Bernard"],
+        classes=classes,
         threshold=0.3,
         resize=dict(long_side=96, short_side=96, rounding=0.5, interpolation="bilinear"),
     )

@@ -62,6 +62,11 @@ def test_the_order_of_classes_changes_nothing(detector, names):
     assert backward.classes == tuple(names[::-1])
 
 
+def test_a_subset_of_the_trained_classes_keeps_their_detections(detector):
+    (every,), (cats,) = detector(photo()), detector(photo(), ["cat"])
+    assert cats.to_records() == [each for each in every.to_records() if each["label"] == "cat"] != []
+
+
 def test_text_is_one_phrase_and_comes_back_as_given(detector):
     (found,), (as_class,) = detector(photo(), text="A dog. A cat."), detector(photo(), ["a dog. a cat"])
     assert set(found.labels) == {"A dog. A cat."}

@@ -1,21 +1,17 @@
-"""COCO's box AP, computed by pycocotools from the samples' own ground truth."""
+"""COCO's box AP, from the samples' own ground truth. faster-coco-eval is pycocotools' method in C++."""
 
-import contextlib
-import io
 import itertools
-import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from image_mask.errors import UserError
+from image_mask.files import write_json
 
 # pycocotools' value for an AP over no objects. Unlike NaN, it is valid JSON.
 UNDEFINED = -1.0
@@ -92,18 +88,16 @@ def average_precision(
         for index, image in enumerate(images)
         for record in _detections(image, index)
     ]
-    with contextlib.redirect_stdout(io.StringIO()):
-        # Not loadRes, which fails on an empty list.
-        evaluation = COCOeval(
-            _indexed(truth, len(images), labels), _indexed(found, len(images), labels), "bbox"
-        )
-        evaluation.params.maxDets = [max_detections]
-        evaluation.evaluate()
-        evaluation.accumulate()
+    # Not loadRes, which fails on an empty list.
+    evaluation = COCOeval_faster(
+        _indexed(truth, len(images), labels), _indexed(found, len(images), labels), "bbox"
+    )
+    evaluation.params.maxDets = [max_detections]
+    evaluation.evaluate()
+    evaluation.accumulate()
     # Not summarize, whose first figure is fixed at 100 detections.
-    precision = evaluation.eval["precision"][
-        ..., 0
-    ]  # (IoU 0.5 to 0.95, recall, class, all/small/medium/large)
+    # (IoU 0.5 to 0.95, recall, class, all/small/medium/large)
+    precision = evaluation.eval["precision"][..., 0]
     overall = {
         "bbox_mAP": _mean(precision[..., 0]),
         "bbox_mAP_50": _mean(precision[0, ..., 0]),
@@ -125,15 +119,7 @@ def write_results(path: Path, images: Sequence[ImageResult], own_ids: Sequence[i
         for image in images
         for record in _detections(image, image.image_id)
     ]
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(json.dumps(records), encoding="utf-8")
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise UserError(f"{path}: cannot be written ({error.strerror})") from None
+    write_json(path, records)
 
 
 def _true_object(instance: dict) -> dict:

@@ -75,7 +75,7 @@ def _in_upright_pixels(image: ListedImage, header: Header, problems: list[Proble
     if image.size is None or image.size == (width, height):
         if header.orientation != 1 and (image.size is None or header.stored_size == (width, height)):
             note(f"has EXIF orientation {header.orientation}; its boxes are taken to be on the upright image")
-        return image.boxes
+        return [_scaled(box, width, height) for box in image.boxes] if image.in_fractions else image.boxes
     if image.size == header.stored_size:
         note(f"was labelled without its EXIF orientation {header.orientation}; its boxes are turned upright")
         return [box._replace(corners=_turned(box.corners, header)) for box in image.boxes]
@@ -107,4 +107,5 @@ def _turned(corners: Corners, header: Header) -> Corners:
 def _scaled(box: ListedBox, x_scale: float, y_scale: float) -> ListedBox:
     x1, y1, x2, y2 = box.corners
     corners = (x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale)
-    return box._replace(corners=corners, area=box.area and box.area * x_scale * y_scale)
+    area = box.area and box.area * x_scale * y_scale
+    return ListedBox(box.record, box.name, corners, area, box.crowd, box.difficult)

@@ -1,24 +1,42 @@
 """Reads and checks a folder of images and annotations, whatever its format. Nothing is written to it."""
 
-import random
+import gc
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from image_mask.data.boxes import make_sample
-from image_mask.data.formats import coco, voc
+from image_mask.data.formats import coco, odvg, voc, yolo
 from image_mask.data.loading import Depth, Header, ImageError, inspect_image
 from image_mask.data.records import SPLITS, DataFolder, Listing, Problem, Sample, first_few, stop_on
+from image_mask.data.subsets import shuffled
 from image_mask.errors import UserError
 
-__all__ = ["DataFolder", "Problem", "Sample", "cached_folder", "read_folder"]
+__all__ = ["DataFolder", "Problem", "Sample", "cached_folder", "read_folder", "survey_folder"]
 
-FORMATS = {"COCO": coco.read, "VOC": voc.read}
+FORMATS = {"COCO": coco.read, "ODVG": odvg.read, "YOLO": yolo.read, "VOC": voc.read}
 MOST_IMAGES_DECODED = 2000
+IMAGES_PER_TASK = 64
 VALIDATION_SHARE = 0.2
 MOST_IMAGES_HELD_OUT = 2000
 
 _cache: dict[Path, DataFolder] = {}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What could be read of a folder, and what could not."""
+
+    folder: DataFolder
+    annotation_faults: list[Problem]
+    image_faults: list[Problem]
+
+    def errors(self) -> list[Problem]:
+        """All that would stop training."""
+        return self.annotation_faults + self.image_faults or _lack_of_training_boxes(self.folder)
 
 
 def read_folder(root: str | Path, *, check_images: bool = True, for_training: bool = True) -> DataFolder:
@@ -28,10 +46,33 @@ def read_folder(root: str | Path, *, check_images: bool = True, for_training: bo
         check_images: If false, only the images' headers are read. The result is the same.
         for_training: If false, a folder with nothing to train on is accepted.
     """
+    survey = survey_folder(root, check_images=check_images)
+    stop_on(survey.annotation_faults, "annotation error")
+    stop_on(survey.image_faults, "missing or unreadable image")
+    if for_training:
+        _require_training_boxes(survey.folder)
+    return survey.folder
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk the millions of records again and again as they pile up."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
+def survey_folder(root: str | Path, *, check_images: bool = True) -> Survey:
+    """Like `read_folder`, but goes on past broken records and images, so as to find them all."""
     root = Path(root).expanduser()
-    problems: list[Problem] = []
-    listing = _list_annotations(root, problems)
-    headers = _inspect_images(listing, check_images)
+    listing, formats = _list_annotations(root)
+    problems = listing.problems
+    headers, image_faults = _inspect_images(listing, check_images)
     classes = tuple(dict.fromkeys(listing.classes))
     labels = {name: label for label, name in enumerate(classes)}
     splits = {
@@ -44,20 +85,19 @@ def read_folder(root: str | Path, *, check_images: bool = True, for_training: bo
                 problems,
             )
             for index, image in enumerate(images)
+            if image.path in headers
         ]
         for split, images in listing.splits.items()
-        if images
     }
+    splits = {split: samples for split, samples in splits.items() if samples}
     _note_shared_images(root, splits, problems)
     if "train" in splits and "val" not in splits:
         splits["train"], splits["val"] = _hold_out(root, splits["train"], problems)
         listing.category_ids["val"] = listing.category_ids.get("train", {})
     splits = {split: splits[split] for split in SPLITS if split in splits}
-    folder = DataFolder(root, classes, splits, problems, listing.category_ids)
-    if for_training:
-        _require_training_boxes(folder)
+    folder = DataFolder(root, classes, splits, problems, listing.category_ids, formats)
     _note_untrained_classes(folder)
-    return folder
+    return Survey(folder, listing.faults, image_faults)
 
 
 def cached_folder(root: str | Path, *, check_images: bool = True, for_training: bool = True) -> DataFolder:
@@ -70,24 +110,36 @@ def cached_folder(root: str | Path, *, check_images: bool = True, for_training: 
     return _cache[key]
 
 
-def _list_annotations(root: Path, problems: list[Problem]) -> Listing:
+def _list_annotations(root: Path) -> tuple[Listing, tuple[str, ...]]:
+    """Tries the formats until one has a training split. ODVG for training often has COCO for validation."""
+    joined, formats = Listing(), []
     try:
         if not root.is_dir():
             raise UserError(
                 f"{root}: {'is a file, not a folder' if root.exists() else 'no such data folder'}"
             )
-        for read in FORMATS.values():
-            if listing := read(root, problems):
-                return listing
+        for name, read in FORMATS.items():
+            listing = read(root)
+            formats += [name] if listing.splits else []
+            joined.classes = listing.classes + joined.classes
+            joined.splits = listing.splits | joined.splits
+            joined.category_ids |= listing.category_ids
+            joined.problems += listing.problems
+            joined.faults += listing.faults
+            if "train" in joined.splits:
+                break
     except OSError as error:
         raise UserError(f"{error.filename or root}: cannot be read ({error.strerror})") from None
-    raise UserError(
-        f"{root}: no {' or '.join(FORMATS)} annotations found. Expected a COCO .json file in it or one level "
-        "down, or Pascal VOC .xml files in Annotations/ or beside the images."
-    )
+    if not joined.splits and not joined.faults:
+        raise UserError(
+            f"{root}: no annotations found. Expected, in it or one level down, a COCO .json file, an ODVG "
+            ".jsonl file, a data.yaml or classes.txt for YOLO labels, or Pascal VOC .xml files."
+            + first_few(joined.problems)
+        )
+    return joined, tuple(formats)
 
 
-def _inspect_images(listing: Listing, check_images: bool) -> dict[Path, Header]:
+def _inspect_images(listing: Listing, check_images: bool) -> tuple[dict[Path, Header], list[Problem]]:
     paths = list(dict.fromkeys(image.path for images in listing.splits.values() for image in images))
     depth: Depth = "pixels" if len(paths) <= MOST_IMAGES_DECODED else "ending"
 
@@ -97,16 +149,13 @@ def _inspect_images(listing: Listing, check_images: bool) -> dict[Path, Header]:
         except ImageError as error:
             return Problem(path, "", error.cause)
 
+    batches = [paths[start : start + IMAGES_PER_TASK] for start in range(0, len(paths), IMAGES_PER_TASK)]
     with ThreadPoolExecutor() as pool:
-        results = dict(zip(paths, pool.map(inspect, paths), strict=True))
-    stop_on(
-        [fault for fault in results.values() if isinstance(fault, Problem)], "missing or unreadable image"
-    )
-    return {path: header for path, header in results.items() if isinstance(header, Header)}
-
-
-def _trained_labels(sample: Sample) -> set[int]:
-    return set(sample.labels[~sample.ignore].tolist())
+        results = [
+            each for batch in pool.map(lambda batch: [*map(inspect, batch)], batches) for each in batch
+        ]
+    headers = {path: each for path, each in zip(paths, results, strict=True) if isinstance(each, Header)}
+    return headers, [each for each in results if isinstance(each, Problem)]
 
 
 def _hold_out(
@@ -114,20 +163,18 @@ def _hold_out(
 ) -> tuple[list[Sample], list[Sample]]:
     """Draws validation images from the training split, never taking a class's last training image."""
     wanted = min(max(1, round(VALIDATION_SHARE * len(samples))), MOST_IMAGES_HELD_OUT)
-    images_left = Counter(label for sample in samples for label in _trained_labels(sample))
-    # Sorted first, so that the draw does not depend on the order of the annotation file.
-    candidates = sorted(samples, key=lambda sample: sample.path)
-    random.Random(0).shuffle(candidates)
+    images_left = Counter(label for sample in samples for label in sample.trained_labels)
+    candidates = [samples[index] for index in shuffled(samples, seed=0)]
     # One image with boxes goes first, as a split of negatives alone has no AP.
     first = next(
-        (s for s in candidates if min(map(images_left.__getitem__, _trained_labels(s)), default=0) > 1), None
+        (s for s in candidates if min(map(images_left.__getitem__, s.trained_labels), default=0) > 1), None
     )
     if first is None:
         problems.append(Problem(root, "", "no val split, and too few images to make one; val repeats train"))
         return samples, samples
     held: set[Sample] = set()
     for sample in (first, *candidates):
-        labels = _trained_labels(sample)
+        labels = sample.trained_labels
         if len(held) < wanted and sample not in held and all(images_left[label] > 1 for label in labels):
             held.add(sample)
             images_left.subtract(labels)
@@ -136,13 +183,18 @@ def _hold_out(
     return [s for s in samples if s not in held], [s for s in samples if s in held]
 
 
-def _require_training_boxes(folder: DataFolder) -> None:
+def _lack_of_training_boxes(folder: DataFolder) -> list[Problem]:
     if "train" not in folder.splits:
         found = " and ".join(folder.splits) or "no images"
-        raise UserError(f"{folder.root}: no training boxes, as there is no train split (found: {found})")
-    if not any(folder.box_counts("train").values()):
-        images = len(folder.splits["train"])
-        raise UserError(f"{folder.root}: no training boxes in {images} images{first_few(folder.problems)}")
+        return [Problem(folder.root, "", f"no training boxes, as there is no train split (found: {found})")]
+    if not any(sample.trained_labels for sample in folder.splits["train"]):
+        return [Problem(folder.root, "", f"no training boxes in {len(folder.splits['train'])} images")]
+    return []
+
+
+def _require_training_boxes(folder: DataFolder) -> None:
+    if lack := _lack_of_training_boxes(folder):
+        raise UserError(f"{lack[0]}{first_few(folder.problems)}")
 
 
 def _note_shared_images(root: Path, splits: dict[str, list[Sample]], problems: list[Problem]) -> None:

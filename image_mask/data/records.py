@@ -32,6 +32,10 @@ def split_named_in(name: str) -> str | None:
     return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
 
 
+def split_named_last(folders: Sequence[str]) -> str | None:
+    return next(filter(None, map(split_named_in, reversed(folders))), None)
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """Something wrong in a file. `record` says where, and is empty if the whole file is meant."""
@@ -52,10 +56,14 @@ def first_few(problems: Sequence[Problem]) -> str:
     return "".join(lines)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def stop_on(faults: Sequence[Problem], what: str) -> None:
     """Raises if there are faults. `what` is a singular noun phrase, such as "broken record"."""
     if faults:
-        raise UserError(f"{len(faults)} {what}{'s' if len(faults) > 1 else ''}:{first_few(faults)}")
+        raise UserError(f"{counted(len(faults), what)}:{first_few(faults)}")
 
 
 class ListedBox(NamedTuple):
@@ -78,15 +86,21 @@ class ListedImage:
     size: tuple[float, float] | None
     boxes: list[ListedBox] = field(default_factory=list)
     image_id: int | str | None = None
+    in_fractions: bool = False  # of the upright image's width and height, in place of pixels
 
 
 @dataclass
 class Listing:
-    """A format reader's result. `category_ids` maps split, then class name, to the data's own id."""
+    """A format reader's result, with no splits if the folder is not in that format.
+
+    `category_ids` maps split, then class name, to the data's own id. `faults` stop a run; `problems` do not.
+    """
 
     classes: list[str] = field(default_factory=list)
     splits: dict[str, list[ListedImage]] = field(default_factory=dict)
     category_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    faults: list[Problem] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -103,6 +117,16 @@ class Sample:
     crowd: np.ndarray  # (N,) bool: the box covers a group of objects
     ignore: np.ndarray  # (N,) bool: crowd or difficult, so neither trained on nor scored
 
+    @property
+    def trained_labels(self) -> set[int]:
+        return set(self.labels[~self.ignore].tolist())
+
+
+def count_boxes(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, int]:
+    """For each class, the number of boxes that are trained on or scored."""
+    labels = np.concatenate([np.empty(0, np.int64), *(sample.labels[~sample.ignore] for sample in samples)])
+    return dict(zip(classes, np.bincount(labels, minlength=len(classes)).tolist(), strict=True))
+
 
 @dataclass(frozen=True)
 class DataFolder:
@@ -111,9 +135,7 @@ class DataFolder:
     splits: dict[str, list[Sample]]
     problems: list[Problem]
     category_ids: dict[str, dict[str, int | str]]
+    formats: tuple[str, ...] = ()
 
     def box_counts(self, split: str) -> dict[str, int]:
-        """For each class, the number of boxes that are trained on or scored."""
-        labels = np.concatenate([sample.labels[~sample.ignore] for sample in self.splits[split]])
-        counts = np.bincount(labels, minlength=len(self.classes))
-        return dict(zip(self.classes, counts.tolist(), strict=True))
+        return count_boxes(self.splits[split], self.classes)

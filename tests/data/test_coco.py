@@ -110,7 +110,7 @@ def test_broken_records_are_named(tmp_path, write_coco, key, change, message):
 def test_a_broken_split_is_not_passed_over(tmp_path, write_coco, text):
     write_coco()
     write_coco("valid/_annotations.coco.json").write_text(text)
-    with pytest.raises(UserError, match=r"broken annotation file:\n.*valid._annotations"):
+    with pytest.raises(UserError, match=r"1 annotation error:\n.*valid._annotations"):
         read_folder(tmp_path)
 
 
@@ -130,6 +130,11 @@ def test_unambiguous_repeats_are_repaired_and_noted(tmp_path, write_coco):
         assert words in notes(folder)
 
 
+def test_a_box_that_cvat_turned_becomes_the_box_around_it(tmp_path, write_coco):
+    write_coco(count=1, edit=lambda content: content["annotations"][0].update(attributes={"rotation": 90.0}))
+    assert read_folder(tmp_path).splits["train"][0].boxes.tolist() == [[5, 10, 35, 30], [11, 5, 31, 35]]
+
+
 def test_corner_boxes_are_refused(tmp_path, write_coco):
     def to_corners(content):
         for annotation in content["annotations"]:
@@ -142,11 +147,11 @@ def test_corner_boxes_are_refused(tmp_path, write_coco):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_windows_encodings_and_numbers_as_text(tmp_path, write_coco, encoding):
-    path = write_coco(names=("café",))
+    path = write_coco(names=("le café",))
     content = json.loads(path.read_text())
     content["annotations"][0].update(image_id="0", category_id=0.0, bbox=["1", "2", "3.5", "4"], iscrowd="0")
     path.write_text(json.dumps(content, ensure_ascii=False), encoding=encoding)
-    write_coco("valid/_annotations.coco.json", names=("café",))
+    write_coco("valid/_annotations.coco.json", names=("le\xa0cafe\u0301",))
     folder = read_folder(tmp_path)
-    assert folder.box_counts("train") == {"café": 2}
+    assert folder.box_counts("train") == {"le café": 2}
     assert folder.splits["train"][0].boxes.tolist() == [[1, 2, 4.5, 6]]

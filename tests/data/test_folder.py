@@ -114,7 +114,7 @@ def test_folders_with_nothing_to_train_on(tmp_path, write_coco, write_image):
     with pytest.raises(UserError, match="absent: no such data folder"):
         read_folder(tmp_path / "absent")
     write_image(tmp_path / "images" / "a.jpg").with_suffix(".txt").write_text("0 0.5 0.5 0.2 0.2")
-    with pytest.raises(UserError, match="no COCO or VOC annotations found"):
+    with pytest.raises(UserError, match=r"no annotations found.*classes.txt for YOLO"):
         read_folder(tmp_path)
     write_coco(VAL)
     assert list(cached_folder(tmp_path, for_training=False).splits) == ["val"]

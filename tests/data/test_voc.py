@@ -44,7 +44,7 @@ def test_image_sets(tmp_path, write_voc, parent):
     write_lists(tmp_path / parent, trainval="abc", val="c", test="d", cat_train="e")
     folder = read_folder(tmp_path)
     assert stems(folder) == {"train": "ab", "val": "c", "test": "d"}
-    assert [problem.cause[-5:] for problem in folder.problems] == ["e.xml"]
+    assert [problem.file.name for problem in folder.problems] == ["e.xml"]
 
 
 def test_split_folders_with_xml_beside_the_images(tmp_path, write_voc, write_image):
@@ -54,7 +54,31 @@ def test_split_folders_with_xml_beside_the_images(tmp_path, write_voc, write_ima
     (tmp_path / "train" / "._a.xml").write_bytes(b"\0\5\26\7")
     folder = read_folder(tmp_path)
     assert stems(folder) == {"train": "ab", "val": "c", "test": "d"}
-    assert [problem.cause[-14:] for problem in folder.problems] == ["unlabelled.png"]
+    assert [problem.file.name for problem in folder.problems] == ["unlabelled.png"]
+
+
+def test_cvats_subfolders_and_turned_boxes(tmp_path, write_voc):
+    turn = "<attributes><attribute><name>rotation</name><value>180.0</value></attribute></attributes>"
+    write_voc("a", "Annotations/day", "JPEGImages/day", CAT.replace("</object>", f"{turn}</object>"))
+    write_voc(
+        "a",
+        "Annotations/night",
+        "JPEGImages/night",
+        CAT.replace("</object>", turn.replace("180", "90") + "</object>"),
+    )
+    write_lists(tmp_path, Train=["day/a"], Validation=["night/a"])
+    folder = read_folder(tmp_path)
+    assert [(s.path.parent.name, s.boxes.tolist()) for (s,) in folder.splits.values()] == [
+        ("day", [[10, 5, 30.5, 35]]),
+        ("night", [[5.25, 9.75, 35.25, 30.25]]),
+    ]
+    assert folder.problems == []
+
+
+def test_a_class_list_does_not_make_it_yolo(tmp_path, write_voc):
+    write_voc("ab")
+    (tmp_path / "classes.txt").write_text("cat\n")
+    assert read_folder(tmp_path).formats == ("VOC",)
 
 
 def test_boxes_as_written_difficult_ignored_and_parts_left_out(tmp_path, write_voc):

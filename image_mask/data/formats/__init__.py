@@ -1,1 +1,1 @@
-"""One module for each annotation format. Each offers `read(root, problems) -> Listing | None`."""
+"""The annotation formats. `coco`, `odvg`, `yolo` and `voc` each offer `read(root) -> Listing`."""

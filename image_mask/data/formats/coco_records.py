@@ -5,7 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from image_mask.data.formats.fields import flag, number, stated_size, text
+from image_mask.data.formats.fields import (
+    class_name,
+    enclosing,
+    flag,
+    four_numbers,
+    number,
+    stated_size,
+    text,
+)
 from image_mask.data.records import ListedBox, ListedImage, Problem
 
 
@@ -22,14 +30,15 @@ class CocoFile:
         self._by_id: dict[int | str, list[ListedImage]] = {}
         self._annotations: dict[str, dict] = {}
         self._repeated_ids = 0
+        self._categories: list[dict] = []
+        self._broken: set[str] = set()
 
-        known_faults = len(faults)
         self._each("categories", "category", self._add_category)
         self._each("images", "image", self._add_image)
-        if len(faults) == known_faults:  # or each annotation of a broken image would be reported too
+        if self._broken.isdisjoint(("categories", "images")):
             self._each("annotations", "annotation", self._add_annotation)
         self.images = list(self._by_file.values())
-        self.category_ids = self._real_categories() if len(faults) == known_faults else {}
+        self.category_ids = self._real_categories()
         self._renumber_repeated_images()
         self._refuse_corner_boxes()
         if self._repeated_ids:
@@ -45,6 +54,7 @@ class CocoFile:
             return
         if not isinstance(records, list):
             self._faults.append(Problem(self._path, "", f"'{key}' is missing or is not a list"))
+            self._broken.add(key)
             return
         for index, record in enumerate(records):
             has_id = isinstance(record, dict) and "id" in record
@@ -55,12 +65,14 @@ class CocoFile:
                 add(record, name)
             except ValueError as error:
                 self._faults.append(Problem(self._path, name, str(error)))
+                self._broken.add(name)
 
     def _add_category(self, record: dict, _: str) -> None:
-        name = text(record.get("name"), "name")
+        name = class_name(record.get("name"), "name")
         earlier = self._names.setdefault(_identifier(record, "id"), name)
         if earlier != name:
             raise ValueError(f"the id stands for both '{earlier}' and '{name}'")
+        self._categories.append(record)
 
     def _add_image(self, record: dict, name: str) -> None:
         image_id = _identifier(record, "id")
@@ -77,6 +89,8 @@ class CocoFile:
 
     def _add_annotation(self, record: dict, name: str) -> None:
         image_id, category_id = _identifier(record, "image_id"), _identifier(record, "category_id")
+        if self._broken and not self._broken.isdisjoint((f"image {image_id}", f"category {category_id}")):
+            return  # reported once, at the image or category
         if image_id not in self._by_id:
             raise ValueError(f"image_id {image_id} is not among the images")
         if category_id not in self._names:
@@ -84,10 +98,10 @@ class CocoFile:
         image, *others = self._by_id[image_id]
         if others:
             raise ValueError(f"image_id {image_id} stands for both {image.path} and {others[0].path}")
-        bbox = record.get("bbox")
-        if not isinstance(bbox, list) or len(bbox) != 4:
-            raise ValueError(f"bbox is {reprlib.repr(bbox)}, not [x, y, width, height]")
-        x, y, width, height = (number(value, "a value of bbox") for value in bbox)
+        x, y, width, height = four_numbers(record.get("bbox"), "[x, y, width, height]")
+        corners = (x, y, x + width, y + height)
+        if isinstance(attributes := record.get("attributes"), dict):
+            corners = enclosing(corners, attributes.get("rotation"))
         area = number(record["area"], "area") if record.get("area") else None
         crowd, ignored = flag(record.get("iscrowd"), "iscrowd"), flag(record.get("ignore"), "ignore")
 
@@ -96,18 +110,17 @@ class CocoFile:
             self._note(name, "is listed twice; one copy is kept")
             return
         self._repeated_ids += earlier is not record
-        corners = (x, y, x + width, y + height)
         image.boxes.append(ListedBox(name, self._names[category_id], corners, area, crowd, ignored))
 
     def _real_categories(self) -> dict[str, int | str]:
         """Leaves out the parent that Roboflow lists as a category. A parent with boxes is a class."""
-        categories = self._content["categories"]
+        categories = self._categories
         parents = {str(category.get("supercategory")) for category in categories}
         used = {box.name for image in self.images for box in image.boxes}
         ids: dict[str, int | str] = {}
         for category in categories:
-            name = text(category["name"], "name")
-            is_parent = category.get("supercategory") == "none" and name in parents
+            name = class_name(category["name"], "name")
+            is_parent = category.get("supercategory") == "none" and str(category["name"]) in parents
             # The parent can share its name with a real class, whose id then takes its place.
             if not is_parent:
                 ids[name] = _identifier(category, "id")

@@ -62,12 +62,12 @@ def read_reduced(path: str | Path, at_least: int | None) -> tuple[np.ndarray, tu
     Also returns the full upright size.
     """
     with _opened(path) as image:
-        header = _header(image)
+        header = read_header(image)
         draft = None
         if at_least is not None:
             share = at_least / max(image.size)
             draft = image.draft(None, (math.ceil(image.width * share), math.ceil(image.height * share)))
-        rgb = _to_rgb(image)
+        rgb = to_rgb(image)
         if draft is not None and draft[1] != (0, 0, *rgb.size):
             # Reduced sides are rounded up, so the photo fills only part of the last row and column.
             rgb = rgb.resize(rgb.size, Image.Resampling.BILINEAR, box=draft[1])
@@ -82,7 +82,7 @@ def inspect_image(path: Path, depth: Depth) -> Header:
     "ending" spares the decoding of a JPEG that ends as a JPEG should, which a truncated one does not.
     """
     with _opened(path) as image:
-        header = _header(image)
+        header = read_header(image)
         if depth == "header" or (depth == "ending" and image.format == "JPEG" and _ends_as_jpeg(path)):
             return header
         if image.format == "PNG":
@@ -111,7 +111,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise ImageError(path, f"cannot be read ({getattr(error, 'strerror', None) or error})") from None
 
 
-def _header(image: Image.Image) -> Header:
+def read_header(image: Image.Image) -> Header:
     if image.format == "TIFF":  # Pillow turns these upright itself
         return Header(image.size, 1)
     # The base class's method, as PNG's own decodes the whole image in search of a trailing tag.
@@ -125,7 +125,7 @@ def _ends_as_jpeg(path: Path) -> bool:
         return file.read() == JPEG_END
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     # Pillow's own conversion clips these at 255, which leaves a 16-bit image white and a float one black.
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).astype(np.int64).clip(0, 65535) >> 8).astype(np.uint8))

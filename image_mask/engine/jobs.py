@@ -44,7 +44,7 @@ def train(
         if shots or fraction:
             seed = cfg.get("randomness", {}).get("seed") or 0
             subset = draw_subset(samples, folder.classes, shots=shots, fraction=fraction, seed=seed)
-            dataset.indices, records["subset.json"] = list(subset.indices), subset.summary()
+            dataset.indices, records["subset.json"] = list(subset.indices), subset.summary(folder.root)
         indices = dataset.get("indices") or len(samples)
         images = indices if isinstance(indices, int) else len(indices)
     elif shots or fraction or cfg.get("train_steps"):

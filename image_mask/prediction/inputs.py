@@ -12,8 +12,8 @@ from image_mask.data.loading import (
     SUFFIXES,
     TO_UPRIGHT,
     ImageError,
-    _header,
-    _to_rgb,
+    read_header,
+    to_rgb,
     read_reduced,
 )
 from image_mask.errors import UserError
@@ -76,7 +76,7 @@ def _pil_pixels(image: Image.Image) -> np.ndarray:
     name = getattr(image, "filename", None) or "PIL image"
     _check_size(name, *image.size)
     try:
-        orientation, rgb = _header(image).orientation, _to_rgb(image)
+        orientation, rgb = read_header(image).orientation, to_rgb(image)
         return np.asarray(rgb.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else rgb)
     # Pillow asserts that an image's file is still open.
     except (OSError, SyntaxError, ValueError, EOFError, AssertionError) as error:
@@ -94,7 +94,7 @@ def _array_pixels(array: np.ndarray) -> np.ndarray:
             raise ImageError(name, f"is {array.dtype}, whose range is unclear; pass uint8, uint16 or floats")
         # Pillow has deep pixels in grey alone, so the channels go side by side through the rule for files.
         grey = array.reshape(height, -1).astype(np.uint16 if array.dtype.kind == "u" else np.float32)
-        array = np.asarray(_to_rgb(Image.fromarray(grey)).getchannel(0))
+        array = np.asarray(to_rgb(Image.fromarray(grey)).getchannel(0))
     array = array.reshape(height, width, -1)
     if array.shape[2] == 3:
         return array

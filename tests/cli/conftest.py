@@ -8,7 +8,7 @@ from image_mask.engine.config import load_config
 def tiny_config(tmp_path_factory, tiny_options):
     """gdino_mini_image_rg, shrunk, as a file."""
     cfg = load_config("gdino_mini_image_rg", tiny_options)
-    del cfg["overrides"], cfg["train_steps"]
+    cfg.overrides, cfg.train_steps = [], None
     cfg.train_cfg.update(max_epochs=3, val_interval=3)
     path = tmp_path_factory.mktemp("config") / "tiny.py"
     path.write_text(cfg.pretty_text)

@@ -81,7 +81,7 @@ def test_1200_classes_give_the_best_of_all_their_prompts(build_tiny, make_batch)
     found = detections(model, make_batch([(64, 64)], [names]))
     expected = []
     for part in model.language_model.split(names):
-        alone = detections(model, make_batch([(64, 64)], [names[part.start : part.stop]], [0]))
+        alone = detections(model, make_batch([(64, 64)], [names[part.start : part.stop]]))
         expected += zip(alone.scores.tolist(), (alone.labels + part.start).tolist(), strict=True)
     best = sorted(expected, key=lambda pair: -pair[0])[: len(found)]
     assert list(zip(found.scores.tolist(), found.labels.tolist(), strict=True)) == best

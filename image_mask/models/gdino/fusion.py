@@ -6,9 +6,9 @@ costs three products with H x T columns.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from image_mask.ops.dropout import dropout
 from image_mask.ops.linear import linear, linear_each, transposed_product
 
 
@@ -58,8 +58,8 @@ class Fusion(nn.Module):
         if image_valid is not None:
             scores = scores.masked_fill(~image_valid[..., None], -torch.inf)
         over_image = scores.softmax(1)
-        over_text = F.dropout(over_text, self.dropout, self.training)
-        over_image = F.dropout(over_image, self.dropout, self.training)
+        over_text = dropout(over_text, self.dropout, self.training)
+        over_image = dropout(over_image, self.dropout, self.training)
 
         bias = (attn.out_v_proj.bias * self.gamma_v).expand(image.shape[0], -1)
         to_image = linear_each(over_text, values.flatten(1, 2).mT, bias)

@@ -1,7 +1,7 @@
 """COCO's box AP, from the samples' own ground truth. faster-coco-eval is pycocotools' method in C++."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class ImageResult(NamedTuple):
 class FolderCocoMetric(BaseMetric):
     """Reports `bbox_mAP`, `bbox_mAP_{50,75,s,m,l}` and, for each class with objects, `bbox_AP/NAME`.
 
+    `best_f1_threshold` is the score from which detections give the best F1 at an IoU of 0.5.
     The pipeline's `PackDetInputs` must have `instances` among its `meta_keys`.
 
     Args:
@@ -75,7 +76,7 @@ class FolderCocoMetric(BaseMetric):
 def average_precision(
     images: Sequence[ImageResult], max_detections: int = 100
 ) -> tuple[dict[str, float], dict[int, float]]:
-    """COCO's six summary figures by name, and the AP of each label that has objects."""
+    """COCO's six summary figures and the best threshold by name, and the AP of each label with objects."""
     truth = [
         {"image_id": index, **_true_object(instance)}
         for index, image in enumerate(images)
@@ -89,15 +90,18 @@ def average_precision(
         for record in _detections(image, index)
     ]
     # Not loadRes, which fails on an empty list.
-    evaluation = COCOeval_faster(
-        _indexed(truth, len(images), labels), _indexed(found, len(images), labels), "bbox"
-    )
-    evaluation.params.maxDets = [max_detections]
-    evaluation.evaluate()
-    evaluation.accumulate()
+    indexed = _indexed(truth, len(images), labels), _indexed(found, len(images), labels)
+
+    def evaluate(**params: Any) -> dict[str, Any]:
+        evaluation = COCOeval_faster(*indexed, "bbox")
+        vars(evaluation.params).update(params, maxDets=[max_detections])
+        evaluation.evaluate()
+        evaluation.accumulate()
+        return evaluation.eval
+
     # Not summarize, whose first figure is fixed at 100 detections.
     # (IoU 0.5 to 0.95, recall, class, all/small/medium/large)
-    precision = evaluation.eval["precision"][..., 0]
+    precision = evaluate()["precision"][..., 0]
     overall = {
         "bbox_mAP": _mean(precision[..., 0]),
         "bbox_mAP_50": _mean(precision[0, ..., 0]),
@@ -106,8 +110,23 @@ def average_precision(
         "bbox_mAP_m": _mean(precision[..., 2]),
         "bbox_mAP_l": _mean(precision[..., 3]),
     }
+    matched = evaluate(iouThrs=np.array([0.5]), areaRng=[[0, 1e10]], areaRngLbl=["all"])["matched"]
+    overall |= _best_threshold(truth, found, matched)
     by_label = {label: _mean(precision[:, :, index, 0]) for index, label in enumerate(labels)}
     return overall, {label: value for label, value in by_label.items() if value != UNDEFINED}
+
+
+def _best_threshold(truth: list[dict], found: list[dict], matched: Iterable[str]) -> dict[str, float]:
+    """Nothing if no detection is right. `matched` has "DETECTION_OBJECT" pairs of ids, which count from 1."""
+    counted = np.array([record["area"] >= 0 for record in truth], bool)
+    detections, objects = np.array([pair.split("_") for pair in matched], int).reshape(-1, 2).T - 1
+    right, judged = np.zeros(len(found), bool), np.ones(len(found), bool)
+    right[detections] = judged[detections] = counted[objects]
+    if not right.any():
+        return {}
+    scores, groups = np.unique([record["score"] for record in found], return_inverse=True)
+    hits, guesses = (np.bincount(groups, each)[::-1].cumsum() for each in (right, judged))
+    return {"best_f1_threshold": float(scores[::-1][np.argmax(hits / (guesses + counted.sum()))])}
 
 
 def write_results(path: Path, images: Sequence[ImageResult], own_ids: Sequence[int | str | None]) -> None:

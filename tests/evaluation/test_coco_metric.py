@@ -52,15 +52,28 @@ def test_equals_pycocotools_on_the_datas_own_file(shared_data, tmp_path, capsys)
     theirs.summarize()
     assert 0.2 < ours["coco/bbox_mAP"] < 0.7
     assert [ours[key] for key in SUMMARY] == pytest.approx(theirs.stats[:6], abs=1e-9)
+    judged, objects = [], 0  # (score, is right) at IoU 0.5, by pycocotools' matches
+    for cell in theirs.evalImgs:
+        if cell and cell["aRng"] == theirs.params.areaRng[0]:
+            rows = zip(cell["dtScores"], cell["dtMatches"][0], cell["dtIgnore"][0], strict=True)
+            judged += [(value, match > 0) for value, match, ignored in rows if not ignored]
+            objects += np.sum(cell["gtIgnore"] == 0)
+
+    def f1(threshold):
+        kept = [right for value, right in judged if value >= threshold]
+        return 2 * sum(kept) / (len(kept) + objects)
+
+    assert ours["coco/best_f1_threshold"] == max((value for value, _ in judged), key=f1)
     by_class = theirs.eval["precision"][..., 0, -1].mean(axis=(0, 1))
     names = [category["name"] for category in truth.loadCats(theirs.params.catIds)]
     expected = {f"coco/bbox_AP/{name}": ap for name, ap in zip(names, by_class, strict=True) if ap >= 0}
-    assert {key: ours[key] for key in ours if key not in SUMMARY} == pytest.approx(expected)
+    assert {key: ours[key] for key in ours if "AP/" in key} == pytest.approx(expected)
 
 
 def test_a_perfect_first_object_scores_one():
     scores = score([sample([thing(BOX)], [BOX])])
     expected = dict(zip(SUMMARY, [1, 1, 1, -1, 1, -1], strict=True)) | {"coco/bbox_AP/cat": 1}
+    assert scores.pop("coco/best_f1_threshold") == pytest.approx(0.9)
     assert scores == pytest.approx(expected)
 
 
@@ -81,6 +94,12 @@ def test_a_detection_on_a_negative_counts_against():
 def test_a_difficult_object_excuses_its_match_and_a_crowd_its_parts(crowd, guess, ap):
     truth = [thing(BOX), thing(FAR_BOX, ignore=1, crowd=crowd)]
     assert score([sample(truth, [guess, BOX])])["coco/bbox_mAP"] == pytest.approx(ap)
+
+
+def test_excused_detections_do_not_move_the_threshold():
+    truth = [thing(BOX), thing([200, 200, 240, 240]), thing(FAR_BOX, ignore=1, crowd=True)]
+    boxes = [BOX, *[[100, 100, 110, 110]] * 6, [200, 200, 240, 240]]
+    assert score([sample(truth, boxes)])["coco/best_f1_threshold"] == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(("cap", "ap"), [(100, 51 / 101), (300, 1)])

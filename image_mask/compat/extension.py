@@ -1,4 +1,4 @@
-"""A stand-in for `mmcv._ext`, the compiled module that mmcv-lite leaves out and `import mmdet.models` needs."""
+"""A stand-in for `mmcv._ext`, the compiled module that mmcv-lite leaves out and mmdet imports."""
 
 import importlib
 import importlib.machinery

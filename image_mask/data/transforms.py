@@ -1,15 +1,21 @@
 """The first step of every pipeline."""
 
 import cv2
+import mmcv
 from mmcv.transforms import BaseTransform
 from mmdet.registry import TRANSFORMS
 
 from image_mask.data.loading import read_reduced
 
+# mmdet's resizing rounds the short side of a much thinner image down to no pixels, and fails.
+MAX_ASPECT = 128
+
 
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
     """Replaces `LoadImageFromFile`: reads `img_path` and sets `img` (upright, BGR), `img_shape`, `ori_shape`.
+
+    An image thinner than 1:128 is padded to that, at the right or the bottom, so that boxes keep their place.
 
     Args:
         at_least: Pixels of detail to keep on the long side. A larger JPEG is decoded at a fraction of its
@@ -29,7 +35,10 @@ class LoadPhoto(BaseTransform):
             # mmdet's Resize overwrites `scale_factor` instead of multiplying it, so a smaller `img` would
             # bring predictions back in the wrong pixels. Enlarging costs much less than decoding in full.
             image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-        results.update(img=image, img_shape=(height, width), ori_shape=(height, width))
+        least = max(height, width) // MAX_ASPECT + 1
+        if min(height, width) < least:
+            image = mmcv.impad(image, shape=(max(height, least), max(width, least)))
+        results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
         return results
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
@@ -59,7 +60,11 @@ class WriteRun(Hook):
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         # The log's history is pickled objects, and the log files have it too.
         hub = checkpoint["message_hub"]
-        hub.update(log_scalars={}, resumed_keys=dict.fromkeys(hub["runtime_info"], True))
+        facts = {
+            key: value.item() if isinstance(value, np.generic) else value
+            for key, value in hub["runtime_info"].items()
+        }
+        hub.update(log_scalars={}, runtime_info=facts, resumed_keys=dict.fromkeys(facts, True))
         checkpoint.update(description(runner.cfg, trained_classes(runner)), max_iters=runner.max_iters)
 
     def after_train(self, runner: Runner) -> None:

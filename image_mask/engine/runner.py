@@ -7,6 +7,7 @@ import mmdet
 import mmengine
 import torch
 from mmengine.dist import broadcast, master_only
+from mmengine.logging import MMLogger
 from mmengine.runner import Runner
 from torch import nn
 
@@ -17,6 +18,9 @@ from image_mask.engine.hooks import trained_classes
 from image_mask.engine.memory import reuse_freed_memory
 from image_mask.errors import UserError
 from image_mask.files import replacing
+
+# mmengine's remarks on its own internals, about which a user can do nothing.
+NOISE = ('"FileClient"', '"HardDiskBackend"', "Distributed training is not used", "Hooks will be executed")
 
 
 class SafeRunner(Runner):
@@ -49,8 +53,10 @@ class SafeRunner(Runner):
             f"{self.world_size} x {device}; seed {self.seed}; work directory {self.work_dir}"
         )
 
-    def get_hooks_info(self) -> str:
-        return ", ".join(type(hook).__name__ for hook in self.hooks)
+    def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
+        logger = super().build_logger(*args, **kwargs)
+        logger.addFilter(lambda record: not str(record.msg).startswith(NOISE))
+        return logger
 
     def dump_config(self) -> None:
         """Not yet: a resumed run that is then refused must leave the first run's config as it was."""

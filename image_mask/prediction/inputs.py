@@ -13,8 +13,8 @@ from image_mask.data.loading import (
     TO_UPRIGHT,
     ImageError,
     read_header,
-    to_rgb,
     read_reduced,
+    to_rgb,
 )
 from image_mask.errors import UserError
 

@@ -168,6 +168,18 @@ def test_zero_size_boxes_and_images_without_boxes_train(train, scenes, tmp_path)
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path / "run/model.pth").values())
 
 
+def test_very_thin_and_tiny_images_train_and_score(train, tmp_path):
+    for split in ("train", "val"):
+        for kind in ("images", "labels"):
+            (tmp_path / "data" / kind / split).mkdir(parents=True)
+        for name, size in dict(wide=(5000, 2), tall=(2, 900), tiny=(3, 3)).items():
+            Image.new("RGB", size, "red").save(tmp_path / f"data/images/{split}/{split}{name}.png")
+            (tmp_path / f"data/labels/{split}/{split}{name}.txt").write_text("0 0.5 0.5 1 1")
+    (tmp_path / "data/data.yaml").write_text("{train: images/train, val: images/val, names: [cat]}")
+    assert train("--epochs", 1, data=tmp_path / "data") == 0
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["coco/bbox_mAP"] >= 0
+
+
 def test_shots_are_drawn_saved_and_trained_on(train, tmp_path):
     assert train("--shots", 1, "--epochs", 1) == 0
     checkpoint = torch.load(tmp_path / "run/epoch_1.pth", weights_only=True)
@@ -212,7 +224,8 @@ def test_a_stock_config_trains_and_scores_on_a_folder(command, train, scenes, tm
         "model = dict(type='MaskedDetector', detector='ATSS',\n"
         "    masking=dict(method=dict(type='RFGAM'), ratios=(0.2, 0.3, 0.4, 0.5)),\n"
         "    backbone=dict(depth=18, base_channels=8, stem_channels=8, init_cfg=None),\n"
-        "    neck=dict(in_channels=[8, 16, 32, 64]), bbox_head=dict(stacked_convs=1), test_cfg=dict(score_thr=0))\n"
+        "    neck=dict(in_channels=[8, 16, 32, 64]), bbox_head=dict(stacked_convs=1),\n"
+        "    test_cfg=dict(score_thr=0))\n"
         "for split in ('train', 'val', 'test'):\n"
         "    _base_[split + '_dataloader'].update(num_workers=0, persistent_workers=False)\n"
         "    _base_[split + '_dataloader'].dataset.pipeline[2 if split == 'train' else 1].scale = (96, 96)\n"
@@ -220,7 +233,8 @@ def test_a_stock_config_trains_and_scores_on_a_folder(command, train, scenes, tm
     assert train("--epochs", 1, config=config) == 0
     assert len(weights(tmp_path / "run/model.pth")["bbox_head.atss_cls.bias"]) == 4
     assert command("test", config, tmp_path / "run/model.pth", "--data", scenes) == 0
-    assert len(json.loads((tmp_path / "run/test/predictions.json").read_text())) == 700
+    found = json.loads((tmp_path / "run/test/predictions.json").read_text())
+    assert {record["image_id"] for record in found} == set(COCO(annotations(scenes, "test")).imgs)
 
 
 def break_image(data):

@@ -43,7 +43,8 @@ def test_a_full_mmcv_is_left_alone(tmp_path):
     for name in ("__init__.py", "_ext.py"):
         (tmp_path / "mmcv" / name).write_text("compiled = 'theirs'")
     done = python(
-        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import image_mask, mmcv._ext as e; print(e.compiled)"
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); "
+        "import image_mask, mmcv._ext as e; print(e.compiled)"
     )
     assert done.stdout.strip() == "theirs"
 

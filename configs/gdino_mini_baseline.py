@@ -14,16 +14,16 @@ model = dict(
 )
 
 train_pipeline = [
-    dict(type="LoadPhoto", at_least=384),
+    dict(type="LoadPhoto", at_least=320),
     dict(type="LoadAnnotations"),
-    dict(type="Resize", scale=(384, 384), keep_ratio=True),
+    dict(type="Resize", scale=(320, 320), keep_ratio=True),
     dict(type="RandomFlip", prob=0.5),
     dict(type="SamplePrompt"),
     _base_.pack_for_training,
 ]
 test_pipeline = [
-    dict(type="LoadPhoto", at_least=384),
-    dict(type="Resize", scale=(384, 384), keep_ratio=True),
+    dict(type="LoadPhoto", at_least=320),
+    dict(type="Resize", scale=(320, 320), keep_ratio=True),
     _base_.pack_for_scoring,
 ]
 train_dataloader = dict(batch_size=4, dataset=dict(pipeline=train_pipeline))
@@ -31,7 +31,7 @@ val_dataloader = test_dataloader = dict(dataset=dict(pipeline=test_pipeline))
 
 # 100 epochs, or as many as keep the run within these steps, unless --epochs is given.
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=100)
-train_steps = dict(least=300, most=1200)
+train_steps = dict(least=300, most=600)
 validations = 4
 optim_wrapper = dict(
     optimizer=dict(lr=5e-4),

@@ -20,7 +20,7 @@ from image_mask.engine.runner import SafeRunner
 case = common.job()
 folder = Path(case["folder"])
 size = "mini" if case["task"] == "epoch" else "swint"
-cfg = load_config(f"gdino_{size}_{'image_rg' if case.get('masked') else 'baseline'}")
+cfg = load_config(f"gdino_{size}_baseline")
 if case.get("amp"):
     use_amp(cfg)
 
@@ -29,6 +29,7 @@ if case["task"] == "epoch":
     cfg.merge_from_dict(
         dict(work_dir=str(folder / "ours"), val_cfg=None, val_dataloader=None, val_evaluator=None)
     )
+    cfg.train_cfg.max_epochs = 1
     common.finish(common.time_epoch(SafeRunner.from_cfg(cfg)))
     raise SystemExit
 
@@ -45,7 +46,7 @@ if case["task"] == "weights":
     torch.save(model.state_dict(), folder / "weights.pth")
     common.finish([])
     raise SystemExit
-model.load_state_dict(torch.load(folder / "weights.pth"), strict=not case.get("masked"))
+model.load_state_dict(torch.load(folder / "weights.pth"))
 times = common.time_mmdet_model(model, lambda: build_optim_wrapper(model, cfg.optim_wrapper), case)
 if case.get("detections"):
     common.save_detections(model, case, folder / case["detections"])

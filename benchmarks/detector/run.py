@@ -105,9 +105,9 @@ def main() -> None:
     )
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--repeats", type=int, default=2, help="the fewest timed calls")
+    parser.add_argument("--repeats", type=int, default=3, help="the fewest timed calls")
     parser.add_argument(
-        "--seconds", type=float, default=10, help="more calls are timed while they fit in this"
+        "--seconds", type=float, default=5, help="more calls are timed while they fit in this"
     )
     args = parser.parse_args()
     from mmdet.datasets import CocoDataset
@@ -128,8 +128,6 @@ def main() -> None:
                 workers = {"ours": ("ours", dict(detections=compared and "ours.pth"))}
                 if has_bf16():
                     workers["ours --amp"] = ("ours", dict(amp=True))
-                if task == "train" and key in ("80", "large"):
-                    workers["ours, IMAGE (RG)"] = ("ours", dict(masked=True))
                 if not args.no_peers:
                     workers["stock mmdet"] = ("stock", dict(detections=compared and "stock.pth"))
                 if compared:

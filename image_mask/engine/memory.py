@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -47,6 +48,20 @@ def require_memory(each: float, processes: int, available: int) -> None:
         )
 
 
+def saved_for_backward(model: Any, batch: dict[str, Any]) -> int:
+    """Runs `batch` forward, counting the bytes that the backward pass would keep, and keeping none."""
+    saved = {}
+
+    def note(tensor: torch.Tensor) -> None:
+        saved[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().nbytes()
+
+    with torch.random.fork_rng(devices=[]), torch.autograd.graph.saved_tensors_hooks(note, lambda _: None):
+        model.train()
+        model(**model.data_preprocessor(batch, True), mode="loss")
+    weights = {StorageWeakRef(parameter.untyped_storage()) for parameter in model.parameters()}
+    return sum(size for storage, size in saved.items() if storage not in weights)
+
+
 class CheckMemory(Hook):
     """On CPUs, running out of memory is a silent kill. This refuses a run that is sure to meet it."""
 
@@ -59,22 +74,9 @@ class CheckMemory(Hook):
         )
         available = min(all_gather_object(available_memory()))
         require_memory(state, processes, available)
-        activations = all_gather_object(self._saved_for_backward(runner, model))
-        require_memory(state + sum(activations) / len(activations), processes, available)
-
-    @staticmethod
-    def _saved_for_backward(runner: Runner, model: torch.nn.Module) -> int:
-        """Runs one batch forward, counting what the backward pass would keep, and keeping none of it."""
-        loader, saved = runner.train_dataloader, {}
+        loader = runner.train_dataloader
         count = getattr(loader.batch_sampler, "batch_size", 1)
         batch = loader.collate_fn([loader.dataset[index % len(loader.dataset)] for index in range(count)])
-
-        def note(tensor: torch.Tensor) -> None:
-            saved[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().nbytes()
-
-        hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda _: None)
-        with torch.random.fork_rng(devices=[]), hooks, runner.optim_wrapper.optim_context(model):
-            model.train()
-            model(**model.data_preprocessor(batch, True), mode="loss")
-        weights = {StorageWeakRef(parameter.untyped_storage()) for parameter in model.parameters()}
-        return sum(size for storage, size in saved.items() if storage not in weights)
+        with runner.optim_wrapper.optim_context(model):
+            activations = all_gather_object(saved_for_backward(model, batch))
+        require_memory(state + sum(activations) / len(activations), processes, available)

@@ -14,6 +14,7 @@ import image_mask  # noqa: F401
 from mmdet.datasets import CocoDataset
 from mmdet.registry import MODELS
 from mmengine.device import get_device
+from mmengine.logging import MMLogger
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import init_default_scope
 
@@ -23,6 +24,7 @@ from image_mask.models.gdino.detector import FastGroundingDINO
 
 WARM_UP, PAIRS = 2, 7
 
+MMLogger.get_instance("benchmark", log_level="ERROR")
 init_default_scope("mmdet")
 reuse_freed_memory()
 cfg = load_config("gdino_swint_image_rg")

@@ -43,6 +43,9 @@ if case["task"] == "weights":
         for name, parameter in model.named_parameters():
             if not name.startswith(("backbone", "language_model")):
                 parameter.add_(torch.randn_like(parameter) * (0.1 if "gamma" in name else 0.01))
+        # Else the blanked border tokens can win every proposal, and two near ties can swap their queries.
+        model.memory_trans_fc.bias.zero_()
+        model.query_embedding.weight[1:] = model.query_embedding.weight[0]
     torch.save(model.state_dict(), folder / "weights.pth")
     common.finish([])
     raise SystemExit

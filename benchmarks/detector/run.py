@@ -3,7 +3,7 @@
     python benchmarks/detector/run.py [--tasks infer train epoch] [--cases ...] [--no-peers]
 
 Each figure is a median, from a fresh process. The whole table takes about half an hour on two cores, and
-stock mmdet's largest training step needs about 20 GiB.
+stock mmdet's largest training step needs about 22 GiB.
 """
 
 import argparse

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -16,6 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from image_mask.errors import UserError
 
 GIB = 2**30
+HEADROOM = 3  # later batches may have larger images, and the heap has gaps
 CGROUP = Path("/sys/fs/cgroup")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -63,9 +65,11 @@ def saved_for_backward(model: Any, batch: dict[str, Any]) -> int:
 
 
 class CheckMemory(Hook):
-    """On CPUs, running out of memory is a silent kill. This refuses a run that is sure to meet it."""
+    """On CPUs, running out of memory is a silent kill. This saves memory, or refuses a hopeless run."""
 
     def before_run(self, runner: Runner) -> None:
+        from image_mask.models.gdino.detector import FastGroundingDINO  # the launcher needs no models
+
         model = getattr(runner.model, "module", runner.model)
         processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         # AdamW's two moments. DDP has made room for the gradients already.
@@ -77,6 +81,18 @@ class CheckMemory(Hook):
         loader = runner.train_dataloader
         count = getattr(loader.batch_sampler, "batch_size", 1)
         batch = loader.collate_fn([loader.dataset[index % len(loader.dataset)] for index in range(count)])
-        with runner.optim_wrapper.optim_context(model):
-            activations = all_gather_object(saved_for_backward(model, batch))
-        require_memory(state + sum(activations) / len(activations), processes, available)
+
+        def activations() -> float:
+            with runner.optim_wrapper.optim_context(model):
+                return fmean(all_gather_object(saved_for_backward(model, batch)))
+
+        kept = activations()
+        if isinstance(model, FastGroundingDINO) and (state + HEADROOM * kept) * processes > available:
+            runner.logger.info(
+                "Memory is tight, so activations are recomputed: the same results, more slowly"
+            )
+            for part in model.modules():
+                if hasattr(part, "with_cp"):
+                    vars(part)["with_cp"] = True
+            kept = activations()
+        require_memory(state + kept, processes, available)

@@ -67,3 +67,14 @@ def test_too_little_memory(monkeypatch, command, tiny_config, scenes, tmp_path, 
     assert command(*words, "--cfg-options", "train_dataloader.batch_size=200") == 1
     assert "Too little memory" in capsys.readouterr().err
     assert command(*words) == 0
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="main memory is checked only where it holds the model")
+def test_tight_memory_changes_no_weight(monkeypatch, command, tiny_config, scenes, finished_run, tmp_path):
+    measure, sizes = memory.saved_for_backward, []
+    monkeypatch.setattr(memory, "HEADROOM", 1e9)
+    monkeypatch.setattr(memory, "saved_for_backward", lambda *args: sizes.append(measure(*args)) or sizes[-1])
+    assert command("train", tiny_config, "--data", scenes, "--work-dir", tmp_path) == 0
+    assert sizes[1] < 0.9 * sizes[0]
+    tight, roomy = (torch.load(folder / "model.pth")["state_dict"] for folder in (tmp_path, finished_run))
+    torch.testing.assert_close(tight, roomy)

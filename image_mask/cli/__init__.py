@@ -22,7 +22,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    return run_command(build_parser(), argv)
+
+
+def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
+    """Runs the `run` that `parser` sets, and gives the exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(words, argparse.Namespace(words=words))
     try:
         args.run(args)
     except UserError as error:

@@ -26,7 +26,10 @@ def split_words(command: str, words: Sequence[str]) -> tuple[int, list[str]]:
 def launch(command: str, words: Sequence[str]) -> None:
     processes, words = split_words(command, words)
     build_parser().parse_args([command, *words])
+    run_processes("image_mask.cli", [command, *words], processes)
 
+
+def run_processes(module: str, words: Sequence[str], processes: int) -> None:
     import torch
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -44,7 +47,7 @@ def launch(command: str, words: Sequence[str]) -> None:
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"]
     try:
-        run.run(run.parse_args([*options, "--module", "image_mask.cli", command, *words]))
+        run.run(run.parse_args([*options, "--module", module, *words]))
     except ChildFailedError as error:
         # A rank that stops breaks the others' connections, so a rank with a message of ours is the cause.
         messages = [each.message for each in error.failures.values() if each.error_file_data.get("ours")]

@@ -123,6 +123,12 @@ def run_test(args: argparse.Namespace) -> None:
     from image_mask.engine.outputs import METRICS_FILE
 
     cfg = configure(args)
+    if "runner_type" in cfg:  # as in mmdet's tools, the config's own runner does the whole job
+        from mmdet.registry import RUNNERS
+
+        cfg.load_from = args.checkpoint or cfg.get("load_from")
+        RUNNERS.build(cfg).test()
+        return
     model = Path(args.checkpoint or Path(cfg.work_dir, MODEL_FILE))
     work_dir = args.work_dir or (model.parent if model.is_file() else Path(cfg.work_dir))
     # Never a training run's own folder, where metrics.json has the validation figures.

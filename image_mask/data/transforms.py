@@ -8,14 +8,14 @@ from mmdet.registry import TRANSFORMS
 from image_mask.data.loading import read_reduced
 
 # mmdet's resizing rounds the short side of a much thinner image down to no pixels, and fails.
-MAX_ASPECT = 128
+MAX_ASPECT = 64
 
 
 @TRANSFORMS.register_module()
 class LoadPhoto(BaseTransform):
     """Replaces `LoadImageFromFile`: reads `img_path` and sets `img` (upright, BGR), `img_shape`, `ori_shape`.
 
-    An image thinner than 1:128 is padded to that, at the right or the bottom, so that boxes keep their place.
+    An image thinner than 1:64 is padded to that, at the right or the bottom, so that boxes keep their place.
 
     Args:
         at_least: Pixels of detail to keep on the long side. A larger JPEG is decoded at a fraction of its

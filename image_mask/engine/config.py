@@ -54,7 +54,7 @@ def use_data(cfg: Config, root: str) -> None:
     for split in ("train", "val", "test"):
         if (loader := cfg.get(f"{split}_dataloader")) is None:
             continue
-        if loader.dataset.type != "FolderDataset":
+        if loader.dataset.type != "FolderDataset" and "runner_type" not in cfg:
             if "dataset" in loader.dataset or "datasets" in loader.dataset:
                 raise UserError(
                     f"--data cannot replace a {loader.dataset.type}; use FolderDataset inside it."

@@ -73,7 +73,7 @@ def score(cfg: Config, model: str, show_dir: Path | None = None) -> dict[str, fl
     stored = open_weights(cfg, model)
     if folder is not None and stored.classes and set_class_count(cfg, len(stored.classes)):
         cfg.test_dataloader.dataset.classes = stored.classes  # a closed set: labels keep their trained order
-    if isinstance(cfg.test_evaluator, dict) and cfg.test_evaluator.type == "FolderCocoMetric":
+    if isinstance(cfg.test_evaluator, dict) and cfg.test_evaluator["type"] == "FolderCocoMetric":
         cfg.test_evaluator.setdefault("outfile", str(work_dir / "predictions.json"))
     cfg.resume = False
     with _runner(cfg, folder) as runner:
@@ -122,18 +122,18 @@ def _data_folder(cfg: Config, split: str, *outputs: Path | None) -> DataFolder |
     if dataset.type != "FolderDataset":
         return None
     folder = cached_folder(dataset.data_root, check_images=_is_first_rank(), for_training=split == "train")
-    for output in outputs:
-        if output is not None and output.resolve().is_relative_to(folder.root.resolve()):
-            raise UserError(
-                f"{output}: lies inside the data folder {folder.root}. Choose a place outside it."
-            )
+    for output in filter(None, outputs):
+        require_outside(folder.root, output)
     return folder
 
 
+def require_outside(data: Path, output: Path) -> None:
+    if output.resolve().is_relative_to(data.resolve()):
+        raise UserError(f"{output}: lies inside the data folder {data}. Choose a place outside it.")
+
+
 @contextmanager
-def _runner(cfg: Config, folder: DataFolder | None) -> Iterator[SafeRunner]:
-    """A runner that has its work directory to itself."""
-    work_dir = Path(cfg.work_dir)
+def exclusive(work_dir: Path) -> Iterator[None]:
     lock = FileLock(work_dir / ".lock", blocking=False)
     try:
         if _is_first_rank():
@@ -144,17 +144,25 @@ def _runner(cfg: Config, folder: DataFolder | None) -> Iterator[SafeRunner]:
     except OSError as error:
         raise UserError(f"{work_dir}: cannot be written ({error.strerror})") from None
     try:
-        runner = SafeRunner.from_cfg(cfg)
-        if folder is not None and is_main_process():
-            _log_data(runner, folder)
-        yield runner
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _runner(cfg: Config, folder: DataFolder | None) -> Iterator[SafeRunner]:
+    """A runner that has its work directory to itself."""
+    try:
+        with exclusive(Path(cfg.work_dir)):
+            runner = SafeRunner.from_cfg(cfg)
+            if folder is not None and is_main_process():
+                _log_data(runner, folder)
+            yield runner
     except torch.OutOfMemoryError:
         raise UserError(
             "Too little GPU memory. Try --amp, a smaller train_dataloader.batch_size, or "
             "--cfg-options model.backbone.with_cp=True model.encoder.with_cp=True."
         ) from None
-    finally:
-        lock.release()
 
 
 def _log_data(runner: SafeRunner, folder: DataFolder) -> None:

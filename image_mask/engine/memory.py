@@ -57,7 +57,7 @@ def saved_for_backward(model: Any, batch: dict[str, Any]) -> int:
     def note(tensor: torch.Tensor) -> None:
         saved[StorageWeakRef(tensor.untyped_storage())] = tensor.untyped_storage().nbytes()
 
-    with torch.random.fork_rng(devices=[]), torch.autograd.graph.saved_tensors_hooks(note, lambda _: None):
+    with torch.random.fork_rng(devices=[]), torch.autograd.graph.saved_tensors_hooks(note, torch.as_tensor):
         model.train()
         model(**model.data_preprocessor(batch, True), mode="loss")
     weights = {StorageWeakRef(parameter.untyped_storage()) for parameter in model.parameters()}

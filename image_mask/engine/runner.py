@@ -28,6 +28,8 @@ class SafeRunner(Runner):
 
     start: tuple[dict[str, torch.Tensor], str] | None = None
     new_classes = False
+    model: Any
+    _resume: bool
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if not torch.cuda.is_available():

@@ -107,7 +107,7 @@ class FeatureMasking(nn.Module):
         """Padding is cut off, so that it counts in no ranking, ratio, mean or deviation."""
         cut = [[math.ceil(side / self.strides[level]) for side in size[:2]] for size in sizes]
         alike = all(size == cut[0] for size in cut)
-        results = []
+        results: list[Masked] = []
         with torch.autocast(features.device.type, enabled=False):
             for group, (height, width) in zip(features.split(len(cut) if alike else 1), cut, strict=False):
                 masked = self.levels[level](group[:, :height, :width].float(), progress)

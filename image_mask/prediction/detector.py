@@ -42,8 +42,8 @@ class Detector:
     def __init__(
         self, stored: StoredModel, device: str | torch.device | None = None, amp: bool = False
     ) -> None:
-        self.device = _usable_device(device)
-        self.half_dtype = _half_dtype(self.device) if amp else None
+        self.device = usable_device(device)
+        self.half_dtype = half_dtype(self.device) if amp else None
         self.preprocessing = Preprocessing(stored.config)
         # Building sets mmengine's scope and draws random weights. The caller should notice neither.
         with DefaultScope.overwrite_default_scope("mmdet"), torch.random.fork_rng(devices=[]):
@@ -164,14 +164,14 @@ def _select(
     return Detections(boxes, scores[kept], ids[kept], names, (width, height), image.path)
 
 
-def _usable_device(name: str | torch.device | None) -> torch.device:
+def usable_device(name: str | torch.device | None) -> torch.device:
     try:
         return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
     except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
         raise UserError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
 
 
-def _half_dtype(device: torch.device) -> torch.dtype | None:
+def half_dtype(device: torch.device) -> torch.dtype | None:
     if has_bf16():
         return torch.bfloat16
     if device.type == "cuda":

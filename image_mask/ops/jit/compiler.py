@@ -17,8 +17,9 @@ from image_mask.ops.jit import simd
 # Without Numba's runtime, passing an array costs no atomic reference count.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Decorators for the functions that kernels call.
-helper: Any = numba.njit(no_cpython_wrapper=True, **OPTIONS)
-inline: Any = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
+INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
+helper: Any = numba.njit(**INNER)
+inline: Any = numba.njit(forceinline=True, **INNER)
 
 
 def flat_array(tensor: Tensor) -> np.ndarray:

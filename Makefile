@@ -7,6 +7,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -c "import nltk; nltk.download('wordnet', '.venv/nltk_data', quiet=True)" || true
 	touch $@
 
 demo: install

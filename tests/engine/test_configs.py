@@ -7,7 +7,9 @@ from mmengine.optim import build_optim_wrapper
 from image_mask.engine.config import fit_schedule, load_config, set_epochs, shipped_configs
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize(
+    "name", [name for name, path in shipped_configs().items() if path.parent.name != "arp"]
+)
 def test_every_shipped_config_builds_with_its_learning_rates(name, tiny_bert):
     cfg = load_config(name, {"model.language_model.name": tiny_bert})
     model = MODELS.build(cfg.model)

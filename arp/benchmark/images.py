@@ -1,0 +1,60 @@
+"""Finds each photo's file, and checks it against its annotations."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from arp.benchmark.records import Photo, area, shared_area
+from image_mask.data.loading import ImageError, inspect_image
+from image_mask.errors import UserError
+
+# Visual Genome has boxes that leave their image, but not in many images. Shrunken images do.
+OVERSHOOT, SHARE_OVERSHOT = 0.1, 0.2
+
+
+def locate(photos: list[Photo], folder: Path) -> None:
+    """Sets each photo's `path` and `size`, or else its `fault`. Images may lie in any subfolder."""
+    if not folder.is_dir():
+        raise UserError(f"{folder}: no such image folder")
+    by_name = defaultdict(list)
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for name in names:
+            by_name[name].append(parent)
+    unsized = [photo for photo in photos if photo.size is None]
+    for photo in photos:
+        if not photo.fault:
+            name = Path(photo.name).name
+            photo.fault = _inspect(photo, folder, [Path(parent, name) for parent in by_name[name]])
+    found = [photo for photo in unsized if not photo.fault]
+    if len(overshot := [photo for photo in found if _is_overshot(photo)]) > SHARE_OVERSHOT * len(found):
+        raise UserError(
+            f"{folder}: boxes reach far past the edge of {len(overshot)} of {len(found)} images, such as "
+            f"{overshot[0].name}. The images must have the size at which they were annotated."
+        )
+
+
+def _inspect(photo: Photo, folder: Path, candidates: list[Path]) -> str:
+    exact = [path for path in candidates if path == folder / photo.name]
+    # ReferIt keeps pictures of its regions under the photos' own names.
+    fitting = exact or [path for path in candidates if path.parent.name == "images"] or candidates
+    if len(fitting) != 1:
+        return f"could be {fitting[0]} or {fitting[1]}" if fitting else "no such image file"
+    try:
+        width, height = size = inspect_image(fitting[0], "ending").upright_size
+    except ImageError as error:
+        return error.cause
+    if photo.size is not None and photo.size != size:
+        return f"is {width} x {height}, but its annotations say {photo.size[0]:g} x {photo.size[1]:g}"
+    for question in photo.questions:
+        for phrase, box in zip(question.phrases, question.boxes, strict=False):
+            if not shared_area(box, (0, 0, *size)):
+                return f"is {width} x {height}, and the box {list(box)} of {phrase!r} lies outside it"
+    photo.path, photo.size = fitting[0].resolve(), size
+    return ""
+
+
+def _is_overshot(photo: Photo) -> bool:
+    assert photo.size is not None
+    margin = (0, 0, photo.size[0] * (1 + OVERSHOOT), photo.size[1] * (1 + OVERSHOOT))
+    boxes = (box for question in photo.questions for box in question.boxes)
+    return any(shared_area(box, margin) < (1 - OVERSHOOT / 10) * area(box) for box in boxes)

@@ -1,0 +1,3 @@
+from arp.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Scoring, its statistics, the work directory and the report."""

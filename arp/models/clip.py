@@ -1,0 +1,85 @@
+"""OpenAI's CLIP ViT-B/32 on open_clip, and its LoRA fine-tunes TSVLC and DAC."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.registry import MODELS
+from torch import Tensor
+
+from arp.models.blocks import HEAD_WIDTH, Tap, clip_block, clip_source, clip_tokens
+from arp.models.checkpoints import State, without
+from arp.models.vlm import VisionLanguageModel
+from image_mask.errors import UserError
+
+LORA_SCALE = 0.25  # alpha 1 over rank 4, in both fine-tunes
+
+
+@MODELS.register_module()
+class CLIP(VisionLanguageModel):
+    """The map is the class token's self-attention in the last image block. The score is the similarity."""
+
+    title, published = "CLIP", "timm/vit_base_patch32_clip_224.openai"
+    max_tokens, default_layer = 77, 11
+    images_per_pass, pairs_per_pass = 32, 128
+
+    def build(self, width: int = 768, text_width: int = 512, depth: int = 12) -> Sequence[int]:
+        import open_clip
+
+        self.side = 224
+        vision = dict(image_size=self.side, patch_size=32, width=width, layers=depth)
+        text = dict(width=text_width, heads=text_width // HEAD_WIDTH, layers=depth)
+        self.clip = open_clip.CLIP(text_width, vision, text, quick_gelu=True)
+        return range(depth)
+
+    def adapt(self, state: State, path: Path) -> State:
+        state = without(state, "input_resolution", "context_length", "vocab_size")
+        for name in [name for name in state if name.endswith("lora_A")]:
+            stem = name.removesuffix("lora_A")
+            target = f"{stem}weight" if stem.endswith(".") else stem.removesuffix("_")
+            try:
+                update = state.pop(f"{stem}lora_B").float() @ state.pop(name).float()
+                state[target] = state[target] + LORA_SCALE * update.view_as(state[target])
+            except (KeyError, RuntimeError):
+                raise UserError(
+                    f"{path}: its LoRA weights at {stem} are not those of TSVLC or DAC."
+                ) from None
+        return {f"clip.{name}": tensor for name, tensor in state.items()}
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from open_clip.tokenizer import SimpleTokenizer
+
+        return SimpleTokenizer()
+
+    def token_ids(self, text: str) -> list[int]:
+        return [self.tokenizer.sot_token_id, *self.tokenizer.encode(text), self.tokenizer.eot_token_id]
+
+    def encode_images(self, pixels: Tensor) -> list[Any]:
+        x, blocks = clip_tokens(self.clip.visual, pixels), self.clip.visual.transformer.resblocks
+        for block in blocks[: self.layer]:
+            x = clip_block(block, x, clip_source(block, x))
+        is_last = self.layer == len(blocks) - 1  # then the class token alone goes on
+        return [x[:, :1] if is_last else x, clip_source(blocks[self.layer], x)]
+
+    def encode_texts(self, ids: Tensor, valid: Tensor) -> Tensor:
+        clip, length = self.clip, ids.shape[1]
+        x = clip.token_embedding(ids) + clip.positional_embedding[:length]
+        earlier = valid.new_ones(length, length).tril()
+        for block in clip.transformer.resblocks:
+            x = clip_block(block, x, clip_source(block, x, earlier))
+        closing = x.take_along_dim(valid.sum(1)[:, None, None] - 1, 1)
+        return F.normalize(clip.ln_final(closing) @ clip.text_projection, dim=-1)
+
+    def match(self, images: list[Any], text: Tensor, valid: Tensor, tap: Tap) -> tuple[Tensor, Tensor | None]:
+        (x, source), tower = images, self.clip.visual
+        first, *later = tower.transformer.resblocks[self.layer :]
+        others = [clip_block(first, x[:, 1:], source)] if later else []
+        x = torch.cat([clip_block(first, x[:, :1], source, tap), *others], 1)
+        for block in later:
+            x = clip_block(block, x, clip_source(block, x))
+        image = F.normalize(tower.ln_post(x[:, 0]) @ tower.proj, dim=-1)
+        return self.clip.logit_scale.exp() * (image * text[:, 0]).sum(-1), None

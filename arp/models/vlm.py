@@ -1,0 +1,154 @@
+"""What the four vision-language models share: their weights, inputs and place in Grad-CAM."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from arp.grounding.gradcam import GradCAM, to_heatmaps
+from arp.models import RANDOM
+from arp.models.base import GroundingModel, fingerprint
+from arp.models.blocks import Tap
+from arp.models.checkpoints import State, fetch, read_tensors
+from image_mask.data.loading import read_image
+from image_mask.errors import UserError
+from image_mask.ops.linear import speed_up_linears
+from image_mask.weights.fit import require_fit
+
+MEAN, STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
+
+def squash(rgb: np.ndarray, side: int, resample: Image.Resampling) -> Tensor:
+    """(side, side, 3) uint8. The whole image is kept, so a place on the map is a place in the image."""
+    return torch.from_numpy(np.array(Image.fromarray(rgb).resize((side, side), resample)))
+
+
+def _add_pixels(side: int, resample: Image.Resampling, sample: dict) -> dict:
+    return dict(sample, pixels=squash(read_image(sample["photo"].path), side, resample))
+
+
+class VisionLanguageModel(GroundingModel):
+    """A model in three parts: what depends on the image alone, on the phrase alone, and on both.
+
+    Args:
+        weights: A checkpoint file, `"random"` for seeded random weights, or None for the paper's checkpoint.
+        layer: Whose attention Grad-CAM reads, from 0. None for the paper's.
+        truncate: Cut a phrase that is too long, in place of refusing it.
+        **shape: Sizes other than the published ones, as `build` takes them.
+    """
+
+    title: ClassVar[str]
+    published: ClassVar[str]  # a URL, or a repository on the Hugging Face hub
+    tokenizer_name: ClassVar[str]
+    max_tokens: ClassVar[int]
+    default_layer: ClassVar[int]
+    images_per_pass: ClassVar[int]
+    pairs_per_pass: ClassVar[int]
+    resample: ClassVar[Image.Resampling] = Image.Resampling.BILINEAR
+    upsampling: ClassVar[str] = "bicubic"
+    side: int
+
+    def __init__(
+        self, weights: str | None = None, layer: int | None = None, truncate: bool = False, **shape: int
+    ) -> None:
+        super().__init__()
+        self.weights, self.truncate = weights, truncate
+        self.layer = self.default_layer if layer is None else layer
+        with torch.device("meta"):
+            layers = self.build(**shape)
+        if self.layer not in layers:
+            raise UserError(f"Grad-CAM can read {self.title}'s layers {list(layers)}, not {self.layer}.")
+        speed_up_linears(self)
+        self.gradcam = GradCAM(self)
+
+    def build(self) -> Sequence[int]:
+        """Creates the modules and sets `side`. Returns the layers whose attention can be read."""
+        raise NotImplementedError
+
+    def adapt(self, state: State, path: Path) -> State:
+        """A published file's tensors under this model's names, less those that no heatmap depends on."""
+        raise NotImplementedError
+
+    def encode_images(self, pixels: Tensor) -> list[Any]:
+        """From normalised (B, 3, S, S): tensors or sources, which a tensor of image numbers can index."""
+        raise NotImplementedError
+
+    def encode_texts(self, ids: Tensor, valid: Tensor) -> Tensor:
+        """(P, T, C), or (P, 1, C) for a model that pools its text."""
+        raise NotImplementedError
+
+    def match(self, images: list[Any], text: Tensor, valid: Tensor, tap: Tap) -> tuple[Tensor, Tensor | None]:
+        """Each pair's score (P,), and which rows (P, queries) of the tapped map count, if not all."""
+        raise NotImplementedError
+
+    def init_weights(self) -> None:
+        self.to_empty(device="cpu")
+        if self.weights == RANDOM:
+            self._randomize()
+        else:
+            path = Path(self.weights).expanduser() if self.weights else fetch(self.published)
+            state = self.adapt(read_tensors(path), path)
+            require_fit(state, self.state_dict(), f"{path}: is not a checkpoint of the paper's {self.title}.")
+            # Copied, as the file's tensors may be views of a mapping that a later save would overwrite.
+            self.load_state_dict(state)
+        self.requires_grad_(False).eval()
+        self.gradcam.forget()
+
+    @torch.no_grad()
+    def _randomize(self) -> None:
+        generator = torch.Generator().manual_seed(0)
+        for module in self.modules():
+            for name, parameter in module.named_parameters(recurse=False):
+                mean = 1.0 if isinstance(module, nn.LayerNorm) and name == "weight" else 0.0
+                parameter.normal_(mean, 0.02, generator=generator)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        try:
+            return AutoTokenizer.from_pretrained(self.tokenizer_name, trust_remote_code=False)
+        except OSError as error:
+            raise UserError(f"Cannot load the tokenizer '{self.tokenizer_name}': {error}") from error
+
+    def token_ids(self, text: str) -> list[int]:
+        """With the opening and closing tokens."""
+        return self.tokenizer.encode(text, verbose=False)
+
+    def tokenize(self, phrase: str) -> tuple[list[int], bool]:
+        """The ids, and whether they were cut."""
+        ids = self.token_ids(" ".join(phrase.lower().split()))
+        if len(ids) <= 2:
+            raise UserError(f"The phrase {phrase!r} is empty.")
+        if len(ids) <= self.max_tokens:
+            return ids, False
+        if not self.truncate:
+            raise UserError(
+                f"The phrase {phrase[:200]!r} has {len(ids) - 2} tokens, and {self.title} reads "
+                f"{self.max_tokens - 2}. Shorten it, or have it cut with --truncate."
+            )
+        return [*ids[: self.max_tokens - 1], ids[-1]], True
+
+    def check_phrases(self, phrases: Iterable[str]) -> int:
+        return sum(self.tokenize(phrase)[1] for phrase in phrases)
+
+    def normalize(self, squashed: Sequence[Tensor]) -> Tensor:
+        pixels = torch.stack(list(squashed)).to(next(self.parameters()).device).float()
+        return ((pixels / 255 - pixels.new_tensor(MEAN)) / pixels.new_tensor(STD)).permute(0, 3, 1, 2)
+
+    def transforms(self) -> list[Callable[[dict], dict]]:
+        return [partial(_add_pixels, self.side, self.resample)]
+
+    def describe(self) -> dict[str, Any]:
+        origin = "random weights" if self.weights == RANDOM else self.weights and Path(self.weights).name
+        label = f"{self.title} ({origin})" if origin else self.title
+        return dict(model=label, weights=fingerprint(self), layer=self.layer)
+
+    def test_step(self, batch: dict[str, list]) -> list[dict[str, Any]]:
+        grids = self.gradcam(batch["pixels"], [photo.phrases for photo in batch["photo"]])
+        return [dict(grids=each, heatmaps=to_heatmaps(each, self.side, self.upsampling)) for each in grids]

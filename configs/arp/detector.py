@@ -1,0 +1,3 @@
+_base_ = "../_base_/arp.py"
+
+model = dict(type="TopBox")

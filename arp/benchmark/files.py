@@ -1,6 +1,7 @@
 """Opens annotation files, and says where one is wrong."""
 
 import codecs
+import json
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,15 @@ import ijson
 
 from image_mask.errors import UserError
 
+SYNTAX_ERRORS = (
+    ijson.JSONError,
+    json.JSONDecodeError,
+    pickle.UnpicklingError,
+    EOFError,
+    ParseError,
+    UnicodeError,
+)
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[SimpleNamespace]:
@@ -22,9 +32,9 @@ def reading(path: Path) -> Iterator[SimpleNamespace]:
         yield at
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror})") from None
-    except (ijson.JSONError, pickle.UnpicklingError, EOFError, ParseError, UnicodeError) as error:
+    except SYNTAX_ERRORS as error:
         cause = str(error).splitlines()[0]
-        raise UserError(f"{path}: is not a whole UTF-8 {path.suffix} file of plain data ({cause})") from None
+        raise UserError(f"{path}: cannot be parsed ({cause})") from None
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         where = "" if at.record is None else f" record {at.record}:"
         raise UserError(f"{path}:{where} {error}{' is missing' * isinstance(error, KeyError)}") from None

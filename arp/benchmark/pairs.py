@@ -7,7 +7,7 @@ from typing import Any
 
 from arp.benchmark.files import read_pickle, reading
 from arp.benchmark.records import SPLITS, Photo, Question, clean, corners, words_of
-from image_mask.data.formats.fields import four_numbers, stated_size
+from image_mask.data.formats.fields import four_numbers, number, stated_size
 from image_mask.files import replacing
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ def read_json(path: Path) -> list[Photo]:
     photos: dict[str, Photo] = {}
     with reading(path) as at:
         content = json.loads(path.read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
+        if number(content["format_version"], "format_version") > FORMAT_VERSION:
             raise ValueError("was written by a newer image-mask; upgrade to open it")
         for at.record, pair in enumerate(content["pairs"], start=1):
             if (split := pair["split"]) not in SPLITS:

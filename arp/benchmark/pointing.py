@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 from arp.benchmark.files import json_items, read_pickle, reading
 from arp.benchmark.records import Box, Photo, Question, area, clean, corners, shared_area, words_of
 from arp.benchmark.scene_graphs import image_sizes
-from image_mask.data.formats.fields import four_numbers, number
+from image_mask.data.formats.fields import four_numbers, number, whole_number
 
 SMALLEST_SHARE = 0.05  # of the image. The paper does not mention this filter, but its figures have it.
 MAX_WORDS = 79
-MENTION = re.compile(r"\[/EN#(\d+)/\S+ ([^\]]+)\]")
+MENTION = re.compile(r"\[/EN#(\d+)/\S+\s([^\]]+)\]")
 
 
 def _counts(box: Box, size: tuple[float, float]) -> bool:
@@ -31,9 +31,10 @@ def read_visual_genome(folder: Path, ids: list[str] | None) -> list[Photo]:
     sizes, photos, wanted = image_sizes(folder), [], set(ids or ())
     with reading(path := folder / "region_descriptions.json") as at:
         for at.record, image in enumerate(json_items(path), start=1):
-            if ids is not None and str(image["id"]) not in wanted:
+            image_id = whole_number(image["id"], "id")
+            if ids is not None and str(image_id) not in wanted:
                 continue
-            photo = Photo(f"{image['id']}.jpg", size := sizes[image["id"]])
+            photo = Photo(f"{image_id}.jpg", size := sizes[image_id])
             for region in image["regions"]:
                 phrase, box = words_of(region["phrase"]), corners(region, "width", "height")
                 if (
@@ -59,6 +60,8 @@ def _flickr_photo(folder: Path, image: str) -> Photo:
     with reading(sentences):
         for chain, phrase in MENTION.findall(sentences.read_text(encoding="utf-8-sig")):
             mentions[chain].append(clean(phrase))
+        if not mentions:
+            raise ValueError("has no marked phrase")
     with reading(annotation) as at:
         root = ElementTree.parse(annotation).getroot()
         size = number(root.findtext("size/width"), "width"), number(root.findtext("size/height"), "height")

@@ -7,7 +7,7 @@ from typing import Any
 
 from arp.benchmark.files import json_items, reading
 from arp.benchmark.records import Box, corners, words_of
-from image_mask.data.formats.fields import number
+from image_mask.data.formats.fields import number, whole_number
 from image_mask.errors import UserError
 
 Size = tuple[float, float]
@@ -39,7 +39,7 @@ def image_sizes(folder: Path) -> dict[int, Size]:
     sizes = _Sizes()
     with reading(path := folder / "image_data.json") as at:
         for at.record, image in enumerate(json_items(path), start=1):
-            sizes[image["image_id"]] = _size(image)
+            sizes[whole_number(image["image_id"], "image_id")] = _size(image)
     return sizes
 
 
@@ -61,7 +61,8 @@ def _visual_genome(folder: Path) -> Iterator[Graph]:
     for kind in ("attributes", "relationships"):
         with reading(path := folder / f"{kind}.json") as at:
             for at.record, image in enumerate(json_items(path), start=1):
-                graph = Graph(f"{image['image_id']}.jpg", sizes[image["image_id"]], [], [])
+                image_id = whole_number(image["image_id"], "image_id")
+                graph = Graph(f"{image_id}.jpg", sizes[image_id], [], [])
                 if kind == "attributes":
                     graph.things = [_thing(each) for each in image[kind]]
                 else:

@@ -106,5 +106,5 @@ def test_building_from_gqa(wordnet, command, tmp_path, capsys):
     ]
     path.write_text(graphs[:-9])
     assert command("build", tmp_path, "--out", tmp_path / "cut") == 1
-    assert "val_sceneGraphs.json: is not a whole" in capsys.readouterr().err
+    assert "val_sceneGraphs.json: cannot be parsed" in capsys.readouterr().err
     assert not list((tmp_path / "cut").iterdir())

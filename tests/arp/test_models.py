@@ -14,6 +14,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from arp import Grounder
+from arp.benchmark.dataset import GroundingDataset
+from arp.evaluation.scoring import answer_by_heatmaps
 from arp.grounding import gradcam
 from arp.grounding.overlay import locate
 from arp.models import VLM_TYPES
@@ -227,3 +229,29 @@ def test_flat_maps_are_zero_and_have_no_place():
     assert locate(heatmap) is None
     heatmap[2:6, 3:9], heatmap[4, 5], heatmap[15:, 20:] = 0.6, 1, 0.9
     assert locate(heatmap) == ([5, 4], [3, 2, 9, 6])
+
+
+def test_openais_clip_equals_open_clips_and_points_far_above_chance(shared_data):
+    import open_clip
+
+    try:
+        grounder = Grounder.load("clip", device="cpu")
+    except UserError as error:
+        if "Cannot download" not in str(error):
+            raise
+        pytest.skip("OpenAI's CLIP cannot be downloaded")
+    theirs, pixels = (
+        open_clip.create_model("ViT-B-32-quickgelu", "openai").eval(),
+        torch.randn(1, 3, 224, 224),
+    )
+    expected = theirs.get_logits(pixels, open_clip.tokenize(["a red car"]))[0][0]
+    torch.testing.assert_close(score(grounder.model, pixels, "a red car")[1], expected, atol=1e-3, rtol=0)
+
+    root, hits = shared_data / "visual_genome", []
+    for photo in GroundingDataset("vg_v1.2", "images", str(root), allow_missing=True).photos:
+        trials = photo.questions[::3]
+        (maps,) = grounder(photo.path, [[trial.phrases[0] for trial in trials]])
+        hits += [
+            answer_by_heatmaps(t, m[None], photo.size)["right"] for t, m in zip(trials, maps, strict=True)
+        ]
+    assert np.mean(hits) > 0.45  # the paper has 0.57, and 0.11 for a random point

@@ -11,6 +11,7 @@ model = dict(
     num_queries=100,
     num_denoising=50,
     max_per_img=100,
+    train_all_proposals=True,
 )
 
 train_pipeline = [

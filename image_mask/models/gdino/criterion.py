@@ -73,3 +73,8 @@ def set_losses(logits: Tensor, boxes: Tensor, targets: list[Target], pairs: list
         "loss_bbox": L1_WEIGHT * (found_boxes - true_boxes).abs().sum() / count,
         "loss_iou": GIOU_WEIGHT * (1 - bbox_overlaps(*corners, "giou", is_aligned=True)).sum() / count,
     }
+
+
+def matched_losses(logits: Tensor, boxes: Tensor, targets: list[Target]) -> dict[str, Tensor]:
+    pairs = [match(*each) for each in zip(logits, boxes, targets, strict=True)]
+    return set_losses(logits, boxes, targets, pairs)

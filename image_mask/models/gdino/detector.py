@@ -13,7 +13,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from image_mask.models.gdino.criterion import Target, denoising_pairs, match, set_losses
+from image_mask.models.gdino.criterion import Target, denoising_pairs, matched_losses, set_losses
 from image_mask.models.gdino.decoder import Decoder, Memory
 from image_mask.models.gdino.encoder import Encoder
 from image_mask.models.gdino.head import Head
@@ -42,6 +42,8 @@ class FastGroundingDINO(BaseDetector):
         num_denoising: About how many true boxes are moved to make denoising queries, two from each.
         denoising_labels: Rows of the denoising queries' embedding.
         max_per_img: Detections kept for each image.
+        train_all_proposals: Match the true boxes among all image tokens, as Deformable DETR does. mmdet
+            matches among the chosen ones, so with few queries a level that starts out unchosen never learns.
     """
 
     def __init__(
@@ -58,11 +60,12 @@ class FastGroundingDINO(BaseDetector):
         num_denoising: int = 100,
         denoising_labels: int = 80,
         max_per_img: int = 300,
+        train_all_proposals: bool = False,
         data_preprocessor: Config | None = None,
         init_cfg: Config | None = None,
     ) -> None:
         super().__init__(data_preprocessor, init_cfg)
-        self.max_per_img = max_per_img
+        self.max_per_img, self.train_all_proposals = max_per_img, train_all_proposals
         levels = neck["num_outs"]
         self.backbone, self.neck = MODELS.build(backbone), MODELS.build(neck)
         self.language_model = TextEncoder(**language_model)
@@ -110,7 +113,8 @@ class FastGroundingDINO(BaseDetector):
     def propose(self, memory: Memory) -> tuple[Tensor, Tensor, Tensor]:
         """Queries (B, Q, C), with the logits and boxes of the image tokens that best match the text.
 
-        Q is smaller than `num_queries` for an image with fewer tokens.
+        Q is smaller than `num_queries` for an image with fewer tokens. If all proposals are being trained,
+        the other tokens' logits and boxes follow those Q.
         """
         anchors = memory.pyramid.anchors
         usable = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True)  # padding lies beyond 1
@@ -118,10 +122,12 @@ class FastGroundingDINO(BaseDetector):
         with torch.no_grad():
             logits = self.bbox_head.classify(-1, tokens, memory.text)
             best = logits.masked_fill_(~memory.text_valid[:, None], -torch.inf).amax(-1)
-            chosen = best.topk(at_most(best.shape[1], self.query_embedding.num_embeddings)).indices[..., None]
+            count = at_most(best.shape[1], self.query_embedding.num_embeddings)
+            kept = best.shape[1] if self.training and self.train_all_proposals else count
+            chosen = best.topk(kept).indices[..., None]
         tokens = tokens.take_along_dim(chosen, 1)
         starts = anchors.logit().masked_fill(~usable, torch.inf).take_along_dim(chosen, 1)
-        queries = self.query_embedding.weight[: tokens.shape[1]].expand(len(tokens), -1, -1)
+        queries = self.query_embedding.weight[:count].expand(len(tokens), -1, -1)
         boxes = (starts + self.bbox_head.step(-1, tokens)).sigmoid()
         return queries, self.bbox_head.classify(-1, tokens, memory.text), boxes
 
@@ -138,8 +144,8 @@ class FastGroundingDINO(BaseDetector):
         memory = self.encode(self.extract_feat(batch_inputs), samples, prompts)
         queries, proposal_logits, proposals = self.propose(memory)
         noisy_queries, noisy_boxes, blocked, denoising = self.dn_query_generator(samples)
+        starts = torch.cat([noisy_boxes.sigmoid(), proposals[:, : queries.shape[1]].detach()], 1)
         queries = torch.cat([noisy_queries, queries], 1)
-        starts = torch.cat([noisy_boxes.sigmoid(), proposals.detach()], 1)
         allowed = ~blocked[: queries.shape[1], : queries.shape[1]]
         outputs = self.decoder(queries, starts, memory, self.bbox_head, allowed)
 
@@ -158,10 +164,9 @@ class FastGroundingDINO(BaseDetector):
             groups = denoising["num_denoising_groups"]
             pairs = [denoising_pairs(logits[0, :, :noisy], target, groups) for target in targets]
             denoised = set_losses(logits[:, :, :noisy], boxes[:, :, :noisy], targets, pairs)
-            logits = torch.cat([logits[:, :, noisy:], proposal_logits[:, None]], 1)
-            boxes = torch.cat([boxes[:, :, noisy:], proposals[:, None]], 1)
-            pairs = [match(*each) for each in zip(logits, boxes, targets, strict=True)]
-            losses = set_losses(logits, boxes, targets, pairs)
+            decoded = matched_losses(logits[:, :, noisy:], boxes[:, :, noisy:], targets)
+            proposed = matched_losses(proposal_logits[:, None], proposals[:, None], targets)
+        losses = {name: value + proposed[name] for name, value in decoded.items()}
         return losses | {f"dn_{name}": value for name, value in denoised.items()}
 
     def _forward(self, batch_inputs: Tensor, batch_data_samples: Samples) -> tuple[Tensor, Tensor]:
@@ -172,7 +177,7 @@ class FastGroundingDINO(BaseDetector):
     def detect(self, maps: Sequence[Tensor], samples: Samples, prompts: Prompts) -> tuple[Tensor, Tensor]:
         memory = self.encode(maps, samples, prompts)
         queries, _, proposals = self.propose(memory)
-        return self.decoder(queries, proposals, memory, self.bbox_head)[-1]
+        return self.decoder(queries, proposals[:, : queries.shape[1]], memory, self.bbox_head)[-1]
 
     def predict(self, batch_inputs: Tensor, batch_data_samples: Samples, rescale: bool = True) -> Samples:
         """Set each sample's `pred_instances`. A long class list takes several prompts, on the same maps."""

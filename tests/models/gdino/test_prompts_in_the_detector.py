@@ -118,3 +118,13 @@ def test_gradients_agree_with_plain_fp32(build_tiny, make_batch, variant):
         sum(value for name, value in losses.items() if name.startswith("dn_")).backward()
         gradients.append(torch.cat([p.grad.flatten() for p in model.encoder.parameters()]))
     assert (gradients[0] - gradients[1]).norm() <= (0.15 if variant == "bf16" else 1e-5) * gradients[0].norm()
+
+
+def test_training_all_proposals_finds_closer_matches_and_leaves_the_decoder_alone(build_tiny, make_batch):
+    results = []
+    for everywhere in (False, True):
+        model = build_tiny(train_all_proposals=everywhere, num_queries=4).train()
+        results.append(model(**model.data_preprocessor(make_batch([(128, 128)] * 2), True), mode="loss"))
+    chosen, every = results
+    assert every["loss_iou"] < chosen["loss_iou"] - 0.5
+    assert every["dn_loss_cls"].item() == pytest.approx(chosen["dn_loss_cls"].item(), rel=1e-5)

@@ -30,3 +30,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+
+
+def require_outside(data: Path, output: Path) -> None:
+    if output.resolve().is_relative_to(data.resolve()):
+        raise UserError(f"{output}: lies inside the data folder {data}. Choose a place outside it.")

@@ -33,7 +33,9 @@ def run(args: argparse.Namespace) -> None:
     from arp.benchmark.scene_graphs import read_graphs
     from arp.benchmark.wordnet import WordNet
     from image_mask.export import require_absent
+    from image_mask.files import require_outside
 
+    require_outside(args.graphs, args.out)
     require_absent(path := args.out / PAIRS_FILE)
     rules = Rules(WordNet().contrast, args.min_area, args.max_overlap)
     counts: Counter[str] = Counter()

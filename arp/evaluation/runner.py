@@ -15,10 +15,10 @@ from torch import nn
 from arp.benchmark.dataset import GroundingDataset
 from arp.evaluation.journal import FORMAT_VERSION, METRICS_FILE, RUN_FILE, Journal
 from arp.evaluation.table import text_table
-from image_mask.engine.jobs import exclusive, require_outside
+from image_mask.engine.jobs import exclusive
 from image_mask.engine.runner import SafeRunner
 from image_mask.errors import UserError
-from image_mask.files import write_json
+from image_mask.files import require_outside, write_json
 
 
 @RUNNERS.register_module()

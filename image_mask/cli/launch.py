@@ -43,6 +43,7 @@ def run_processes(module: str, words: Sequence[str], processes: int) -> None:
         print(f"No GPU found: running {processes} processes on CPUs, with gloo.", file=sys.stderr)
     require_memory(BYTES_TO_START, processes, available_memory())
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // processes)))
+    os.environ.setdefault("MKL_NUM_THREADS", os.environ["OMP_NUM_THREADS"])
     os.environ["IMAGE_MASK_LAUNCHED"] = "1"
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"]

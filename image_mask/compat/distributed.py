@@ -13,7 +13,7 @@ def join_on_cpus() -> None:
 def wrap_on_cpus(model: nn.Module, find_unused_parameters: bool) -> nn.Module:
     return MMDistributedDataParallel(
         module=model,
-        broadcast_buffers=False,
+        forward_sync_buffers=False,
         find_unused_parameters=find_unused_parameters,
         gradient_as_bucket_view=True,
     )

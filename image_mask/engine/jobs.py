@@ -21,7 +21,7 @@ from image_mask.engine.memory import CheckMemory
 from image_mask.engine.outputs import METRICS_FILE, WriteRun
 from image_mask.engine.runner import SafeRunner
 from image_mask.errors import UserError
-from image_mask.files import replacing, write_json
+from image_mask.files import replacing, require_outside, write_json
 from image_mask.pictures.predictions import DrawPredictions
 from image_mask.weights import StoredModel, open_model
 
@@ -125,11 +125,6 @@ def _data_folder(cfg: Config, split: str, *outputs: Path | None) -> DataFolder |
     for output in filter(None, outputs):
         require_outside(folder.root, output)
     return folder
-
-
-def require_outside(data: Path, output: Path) -> None:
-    if output.resolve().is_relative_to(data.resolve()):
-        raise UserError(f"{output}: lies inside the data folder {data}. Choose a place outside it.")
 
 
 @contextmanager

@@ -20,14 +20,19 @@ GIB = 2**30
 HEADROOM = 3  # later batches may have larger images, and the heap has gaps
 CGROUP = Path("/sys/fs/cgroup")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+DEFAULT_MMAP_MAX = 65536
 
 
-def reuse_freed_memory() -> None:
-    """glibc maps each large tensor afresh, and the kernel then zeroes and faults in every page of it."""
+def reuse_freed_memory(reuse: bool = True) -> None:
+    """glibc maps each large tensor afresh, and the kernel then zeroes and faults in every page of it.
+
+    Reuse is faster, but tensors of changing sizes leave gaps in the heap. This also hands those back.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_MMAP_MAX, 0 if reuse else DEFAULT_MMAP_MAX)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
+        libc.malloc_trim(0)
 
 
 def available_memory() -> int:
@@ -87,7 +92,9 @@ class CheckMemory(Hook):
                 return fmean(all_gather_object(saved_for_backward(model, batch)))
 
         kept = activations()
-        if isinstance(model, FastGroundingDINO) and (state + HEADROOM * kept) * processes > available:
+        self.reserve, self.is_tight = available / 3, (state + HEADROOM * kept) * processes > available
+        reuse_freed_memory(not self.is_tight)
+        if self.is_tight and isinstance(model, FastGroundingDINO):
             runner.logger.info(
                 "Memory is tight, so activations are recomputed: the same results, more slowly"
             )
@@ -96,3 +103,9 @@ class CheckMemory(Hook):
                     vars(part)["with_cp"] = True
             kept = activations()
         require_memory(state + kept, processes, available)
+        reuse_freed_memory(not self.is_tight)  # else the loader's workers would inherit that batch's pages
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        self.is_tight = self.is_tight or available_memory() < self.reserve
+        if self.is_tight:
+            reuse_freed_memory(False)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
 import mmcv
 from mmdet.registry import TRANSFORMS
 from mmdet.structures import DetDataSample
@@ -81,7 +80,9 @@ class Preprocessing:
             rgb = mmcv.imresize(rgb, size, interpolation=self.resize.interpolation, backend="cv2")
         packed = self.later_steps(
             dict(
-                img=cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR),
+                # A view, so that PackDetInputs copies it with numpy. With torch, each reading thread would
+                # start an OpenMP team of its own, and that slows the model's.
+                img=rgb[..., ::-1],
                 img_shape=rgb.shape[:2],
                 ori_shape=(height, width),
                 scale_factor=(rgb.shape[1] / width, rgb.shape[0] / height),

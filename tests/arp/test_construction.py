@@ -95,8 +95,9 @@ def test_building_from_gqa(wordnet, command, tmp_path, capsys):
         "3": thing("bus", 100, [], [dict(name="near", object="1")]),
     }
     graphs = json.dumps({"7": dict(width=150, height=60, objects=objects)})
-    (path := tmp_path / "val_sceneGraphs.json").write_text(graphs, encoding="utf-8-sig")
-    assert command("build", tmp_path, "--out", tmp_path / "out") == 0
+    (gqa := tmp_path / "gqa").mkdir()
+    (path := gqa / "val_sceneGraphs.json").write_text(graphs, encoding="utf-8-sig")
+    assert command("build", gqa, "--out", tmp_path / "out") == 0
     (photo,) = read_annotations(tmp_path / "out")
     assert (photo.name, photo.size) == ("7.jpg", (150, 60))
     assert [each.phrases for each in photo.questions] == [
@@ -105,6 +106,6 @@ def test_building_from_gqa(wordnet, command, tmp_path, capsys):
         ("car behind bus", "bus near car"),
     ]
     path.write_text(graphs[:-9])
-    assert command("build", tmp_path, "--out", tmp_path / "cut") == 1
+    assert command("build", gqa, "--out", tmp_path / "cut") == 1
     assert "val_sceneGraphs.json: cannot be parsed" in capsys.readouterr().err
     assert not list((tmp_path / "cut").iterdir())

@@ -1,8 +1,10 @@
 import json
 import os
+import platform
 import subprocess
 import sys
 
+import psutil
 import pytest
 import torch
 
@@ -78,3 +80,13 @@ def test_tight_memory_changes_no_weight(monkeypatch, command, tiny_config, scene
     assert sizes[1] < 0.9 * sizes[0]
     tight, roomy = (torch.load(folder / "model.pth")["state_dict"] for folder in (tmp_path, finished_run))
     torch.testing.assert_close(tight, roomy)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
+def test_gaps_in_the_heap_are_handed_back():
+    memory.reuse_freed_memory()
+    blocks = [torch.ones(2**24) for _ in range(5)]  # 64 MiB each
+    del blocks[:4]
+    held = psutil.Process().memory_info().rss
+    memory.reuse_freed_memory(False)
+    assert psutil.Process().memory_info().rss < held - 200 * 2**20

@@ -11,6 +11,7 @@ model = dict(
     ),
     neck=dict(in_channels=[192, 384, 768]),
     language_model=dict(name="google-bert/bert-base-uncased"),
+    train_all_proposals=True,  # False is mmdet's loss
 )
 
 resize = dict(

@@ -27,7 +27,7 @@ WARM_UP, PAIRS = 2, 7
 MMLogger.get_instance("benchmark", log_level="ERROR")
 init_default_scope("mmdet")
 reuse_freed_memory()
-cfg = load_config("gdino_swint_image_rg")
+cfg = load_config("gdino_swint_image_rg", {"model.train_all_proposals": False})  # as in run.py
 model = MODELS.build(cfg.model)
 model.init_weights()
 wrapper = build_optim_wrapper(model.to(get_device()).train(), cfg.optim_wrapper)

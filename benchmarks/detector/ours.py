@@ -21,6 +21,8 @@ case = common.job()
 folder = Path(case["folder"])
 size = "mini" if case["task"] == "epoch" else "swint"
 cfg = load_config(f"gdino_{size}_baseline")
+if size == "swint":
+    cfg.model.train_all_proposals = False  # the same loss as the peer's
 if case.get("amp"):
     use_amp(cfg)
 

@@ -92,9 +92,8 @@ class CheckMemory(Hook):
                 return fmean(all_gather_object(saved_for_backward(model, batch)))
 
         kept = activations()
-        self.reserve, self.is_tight = available / 3, (state + HEADROOM * kept) * processes > available
-        reuse_freed_memory(not self.is_tight)
-        if self.is_tight and isinstance(model, FastGroundingDINO):
+        reuse_freed_memory()
+        if isinstance(model, FastGroundingDINO) and (state + HEADROOM * kept) * processes > available:
             runner.logger.info(
                 "Memory is tight, so activations are recomputed: the same results, more slowly"
             )
@@ -103,9 +102,9 @@ class CheckMemory(Hook):
                     vars(part)["with_cp"] = True
             kept = activations()
         require_memory(state + kept, processes, available)
-        reuse_freed_memory(not self.is_tight)  # else the loader's workers would inherit that batch's pages
+        self.reserve, self.reuse = available / 3, (state + HEADROOM * kept) * processes < available / 2
+        reuse_freed_memory(self.reuse)  # else the loader's workers would inherit that batch's pages
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
-        self.is_tight = self.is_tight or available_memory() < self.reserve
-        if self.is_tight:
-            reuse_freed_memory(False)
+        if available_memory() < self.reserve:
+            reuse_freed_memory(self.reuse)

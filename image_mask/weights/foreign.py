@@ -45,6 +45,7 @@ def adopt(tensors: Mapping[str, Tensor], stated: Statements, source: str) -> Sto
 
     # By its path, as a file of that name in the current folder would come first.
     config = load_config(str(shipped_configs()[BASE_CONFIG]))
+    config.model.train_all_proposals = False  # as the published models were trained
     try:
         config.merge_from_dict({"model": infer_architecture(state)})
         config.merge_from_dict({f"model.{key}": value for key, value in stated.model.items()})

@@ -43,7 +43,7 @@ class FastGroundingDINO(BaseDetector):
         denoising_labels: Rows of the denoising queries' embedding.
         max_per_img: Detections kept for each image.
         train_all_proposals: Match the true boxes among all image tokens, as Deformable DETR does. mmdet
-            matches among the chosen ones, so with few queries a level that starts out unchosen never learns.
+            matches among the chosen ones, so a level or a region that starts out unchosen is slow to learn.
     """
 
     def __init__(

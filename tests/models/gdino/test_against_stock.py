@@ -27,6 +27,7 @@ def build_pair(bert, log_scale="auto", bias=True):
     head = dict(log_scale=log_scale, bias=bias)
     small = SMALL | {"model.language_model.name": bert}
     own = {"model.bbox_head": head, "model.encoder.fusion_dropout": 0.0, "model.max_per_img": 50}
+    own["model.train_all_proposals"] = False
     ours = MODELS.build(load_config("gdino_swint_baseline", small | own).model)
     with torch.no_grad():
         for name, parameter in ours.named_parameters():

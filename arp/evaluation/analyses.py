@@ -6,7 +6,7 @@ from typing import Any
 
 from arp.benchmark.records import SPLITS
 from arp.benchmark.words import category
-from arp.evaluation.statistics import Estimate, accuracy, mean_of_groups, paired_test
+from arp.evaluation.statistics import Estimate, accuracy, paired_test
 
 Answer = dict[str, Any]
 
@@ -23,7 +23,7 @@ def accuracies(answers: Sequence[Answer]) -> dict[str, Estimate]:
                 groups[f"{task}_{kind}"].append((image, right))
     figures = {name: accuracy(group) for name, group in sorted(groups.items())}
     if groups.keys() >= set(SPLITS):
-        figures["mean"] = mean_of_groups([groups[split] for split in SPLITS])
+        figures["mean"] = accuracy(*(groups[split] for split in SPLITS))
     return figures
 
 

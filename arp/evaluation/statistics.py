@@ -44,11 +44,10 @@ def mean_of_groups(groups: Sequence[Sequence[Outcome]]) -> Estimate:
     )
 
 
-def accuracy(outcomes: Iterable[Outcome]) -> Estimate:
+def accuracy(*groups: Iterable[Outcome]) -> Estimate:
     """Never narrower than Wilson's interval: a bootstrap of five wrong answers would be certain of 0."""
-    group = list(outcomes)
-    drawn = mean_of_groups([group])
-    least = binomtest(sum(bool(score) for _, score in group), len(group)).proportion_ci(method="wilson")
+    drawn = mean_of_groups([list(group) for group in groups])
+    least = binomtest(round(drawn.value / 100 * drawn.n), drawn.n).proportion_ci(method="wilson")
     return drawn._replace(
         low=min(drawn.low, 100 * float(least.low)), high=max(drawn.high, 100 * float(least.high))
     )

@@ -58,9 +58,8 @@ class SafeRunner(Runner):
     def __init__(self, *, experiment_name: str | None = None, **kwargs: Any) -> None:
         # mmengine finds a run's log by its name and second, so a quick second run would write to the first's.
         name = f"{experiment_name or 'run'}_{next(self._numbers)}"
-        if isinstance(
-            visualizer := kwargs.get("visualizer"), dict
-        ):  # likewise by the name that mmdet gives it
+        # Likewise its visualizer, by the name that mmdet gives it.
+        if isinstance(visualizer := kwargs.get("visualizer"), dict):
             kwargs["visualizer"] = {key: value for key, value in visualizer.items() if key != "name"}
         super().__init__(experiment_name=name, **kwargs)
 

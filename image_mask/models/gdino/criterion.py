@@ -1,80 +1,102 @@
-"""Grounding DINO's matching and losses, for all layers at once. S counts the layers that predict."""
+"""Grounding DINO's matching and losses, for all images and layers at once, as a GPU waits on each call.
 
+B images, S layers that predict, Q queries, T text tokens, and G true boxes in the fullest image.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_to_cxcywh
 from mmdet.utils import reduce_mean
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import sigmoid_focal_loss
+
+from image_mask.models.gdino.text import Prompts
 
 FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2.0
 CLASS_COST, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
 
-Pairs = tuple[Tensor, Tensor]  # each (S, pairs): the queries, and the true boxes that they answer for
+# For each image and layer: the queries, and the true boxes that they answer for.
+Pairs = dict[tuple[int, int], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass
-class Target:
-    """One image's G true boxes."""
+class Targets:
+    """A batch's true boxes. Image i has `counts[i]` of them, and the rest is padding."""
 
-    boxes: Tensor  # (G, 4): xyxy in pixels
-    tokens: Tensor  # (G, T): 1 on the tokens of the box's class name
-    scale: Tensor  # (4,): the image's width, height, width, height
-    text_length: int
+    counts: list[int]
+    boxes: Tensor  # (B, G, 4): xyxy in pixels
+    relative_boxes: Tensor  # (B, G, 4): cxcywh in shares of the image
+    tokens: Tensor  # (B, G, T): 1 on the tokens of the box's class name
+    scale: Tensor  # (B, 1, 4): the image's width, height, width, height
+    text_valid: Tensor  # (B, 1, T)
 
-    @property
-    def relative_boxes(self) -> Tensor:
-        return bbox_xyxy_to_cxcywh(self.boxes / self.scale)
+
+def gather_targets(samples: Sequence[DetDataSample], prompts: Prompts) -> Targets:
+    truths = [sample.gt_instances for sample in samples]
+    boxes = pad_sequence([each.bboxes for each in truths], batch_first=True)
+    labels = pad_sequence([each.labels for each in truths], batch_first=True)
+    scale = boxes.new_tensor([[sample.img_shape[1::-1] * 2] for sample in samples])
+    return Targets(
+        counts=[len(each) for each in truths],
+        boxes=boxes,
+        relative_boxes=bbox_xyxy_to_cxcywh(boxes / scale),
+        tokens=(labels[:, :, None] == prompts.labels[:, None]).float(),
+        scale=scale,
+        text_valid=prompts.valid[:, None],
+    )
 
 
 @torch.no_grad()
-def match(logits: Tensor, boxes: Tensor, target: Target) -> Pairs:
-    """The cheapest one-to-one assignment in each layer, from one image's (S, Q, T) and (S, Q, 4)."""
-    p = logits[..., : target.text_length].sigmoid()
-    as_negative = -(1 - FOCAL_ALPHA) * p**FOCAL_GAMMA * (1 - p + 1e-12).log()
+def match(logits: Tensor, boxes: Tensor, targets: Targets) -> Pairs:
+    """The cheapest one-to-one assignment in each image and layer, from (B, S, Q, T) and (B, S, Q, 4)."""
+    p, boxes = logits.flatten(1, 2).sigmoid(), boxes.flatten(1, 2)
+    as_negative = -(1 - FOCAL_ALPHA) * p**FOCAL_GAMMA * (1 - p + 1e-12).log() * targets.text_valid
     as_positive = -FOCAL_ALPHA * (1 - p) ** FOCAL_GAMMA * (p + 1e-12).log()
-    tokens = target.tokens[:, : target.text_length]
-    focal = (as_positive - as_negative) @ tokens.T + as_negative.sum(-1, keepdim=True)  # (S, Q, G)
-    l1 = torch.cdist(boxes, target.relative_boxes[None], p=1)
-    giou = bbox_overlaps((bbox_cxcywh_to_xyxy(boxes) * target.scale).flatten(0, 1), target.boxes, "giou")
-    cost = CLASS_COST * focal + L1_WEIGHT * l1 - GIOU_WEIGHT * giou.view_as(l1)
+    focal = (as_positive - as_negative) @ targets.tokens.mT + as_negative.sum(-1, keepdim=True)
+    l1 = torch.cdist(boxes, targets.relative_boxes, p=1)
+    giou = bbox_overlaps(bbox_cxcywh_to_xyxy(boxes) * targets.scale, targets.boxes, "giou")
+    cost = (CLASS_COST * focal + L1_WEIGHT * l1 - GIOU_WEIGHT * giou).unflatten(1, logits.shape[1:3])
     # A diverged model still gets a match, so that its loss shows the fault and the solver does not raise.
-    solved = [linear_sum_assignment(layer) for layer in cost.nan_to_num(0, 0, 0).cpu().numpy()]
-    queries, truths = (torch.stack([torch.from_numpy(pair[side]) for pair in solved]) for side in (0, 1))
-    return queries.to(logits.device), truths.to(logits.device)
-
-
-def denoising_pairs(logits: Tensor, target: Target, groups: int) -> Pairs:
-    """Each group of denoising queries starts with the true boxes, lightly moved, in their order."""
-    layers, count, _ = logits.shape
-    truths = torch.arange(len(target.boxes), device=logits.device)
-    queries = torch.arange(groups, device=logits.device)[:, None] * (count // groups) + truths
-    return queries.flatten().expand(layers, -1), truths.repeat(groups).expand(layers, -1)
-
-
-def set_losses(logits: Tensor, boxes: Tensor, targets: list[Target], pairs: list[Pairs]) -> dict[str, Tensor]:
-    """Focal, L1 and GIoU losses of (B, S, Q, T) and (B, S, Q, 4), summed over the layers."""
-    wanted, counted = torch.zeros_like(logits), torch.zeros_like(logits[:, :1, :1])
-    layers = torch.arange(logits.shape[1], device=logits.device)[:, None]
-    found, true, scales = [], [], []
-    for image, (target, (queries, truths)) in enumerate(zip(targets, pairs, strict=True)):
-        wanted[image, layers, queries] = target.tokens[truths]
-        counted[image, ..., : target.text_length] = 1
-        found.append(boxes[image, layers, queries].flatten(0, 1))
-        true.append(target.relative_boxes[truths.flatten()])
-        scales.append(target.scale.expand(truths.numel(), 4))
-    found_boxes, true_boxes, scale = torch.cat(found), torch.cat(true), torch.cat(scales)
-    corners = [bbox_cxcywh_to_xyxy(each) * scale for each in (found_boxes, true_boxes)]
-    count = reduce_mean(logits.new_tensor(len(true_boxes) / len(layers))).clamp(min=1)
+    costs = cost.nan_to_num(0, 0, 0).cpu().numpy()  # (B, S, Q, G)
     return {
-        "loss_cls": (sigmoid_focal_loss(logits, wanted, FOCAL_ALPHA, FOCAL_GAMMA) * counted).sum() / count,
-        "loss_bbox": L1_WEIGHT * (found_boxes - true_boxes).abs().sum() / count,
-        "loss_iou": GIOU_WEIGHT * (1 - bbox_overlaps(*corners, "giou", is_aligned=True)).sum() / count,
+        (image, layer): linear_sum_assignment(costs[image, layer, :, : targets.counts[image]])
+        for image, layer in np.ndindex(costs.shape[:2])
     }
 
 
-def matched_losses(logits: Tensor, boxes: Tensor, targets: list[Target]) -> dict[str, Tensor]:
-    pairs = [match(*each) for each in zip(logits, boxes, targets, strict=True)]
-    return set_losses(logits, boxes, targets, pairs)
+def denoising_pairs(logits: Tensor, targets: Targets, groups: int) -> Pairs:
+    """Each group of denoising queries starts with the true boxes, lightly moved, in their order."""
+    starts = np.arange(groups)[:, None] * (logits.shape[2] // groups)
+    return {
+        (image, layer): ((starts + truths).ravel(), np.tile(truths, groups))
+        for image, truths in enumerate(map(np.arange, targets.counts))
+        for layer in range(logits.shape[1])
+    }
+
+
+def set_losses(logits: Tensor, boxes: Tensor, targets: Targets, pairs: Pairs) -> dict[str, Tensor]:
+    """Focal, L1 and GIoU losses of (B, S, Q, T) and (B, S, Q, 4), summed over the layers."""
+    table = np.concatenate([np.broadcast_arrays(*place, *pair) for place, pair in pairs.items()], axis=1)
+    images, layers, queries, truths = torch.from_numpy(table).to(logits.device)
+    wanted = torch.zeros_like(logits)
+    wanted[images, layers, queries] = targets.tokens[images, truths]
+    focal = sigmoid_focal_loss(logits, wanted, FOCAL_ALPHA, FOCAL_GAMMA) * targets.text_valid[:, None]
+    found = boxes[images, layers, queries]
+    corners = bbox_cxcywh_to_xyxy(found) * targets.scale[images, 0]
+    giou = bbox_overlaps(corners, targets.boxes[images, truths], "giou", is_aligned=True)
+    count = reduce_mean(logits.new_full((), len(found) / logits.shape[1])).clamp(min=1)
+    return {
+        "loss_cls": focal.sum() / count,
+        "loss_bbox": L1_WEIGHT * (found - targets.relative_boxes[images, truths]).abs().sum() / count,
+        "loss_iou": GIOU_WEIGHT * (1 - giou).sum() / count,
+    }
+
+
+def matched_losses(logits: Tensor, boxes: Tensor, targets: Targets) -> dict[str, Tensor]:
+    return set_losses(logits, boxes, targets, match(logits, boxes, targets))

@@ -13,7 +13,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from image_mask.models.gdino.criterion import Target, denoising_pairs, matched_losses, set_losses
+from image_mask.models.gdino.criterion import denoising_pairs, gather_targets, matched_losses, set_losses
 from image_mask.models.gdino.decoder import Decoder, Memory
 from image_mask.models.gdino.encoder import Encoder
 from image_mask.models.gdino.head import Head
@@ -150,20 +150,10 @@ class FastGroundingDINO(BaseDetector):
         allowed = ~blocked[: queries.shape[1], : queries.shape[1]]
         outputs = self.decoder(queries, starts, memory, self.bbox_head, allowed)
 
-        targets = [
-            Target(
-                truth.bboxes, (truth.labels[:, None] == labels).float(), pixel_scale(sample, starts), length
-            )
-            for sample, labels, length in zip(
-                samples, prompts.labels, prompts.valid.sum(1).tolist(), strict=True
-            )
-            for truth in [sample.gt_instances]
-        ]
-        noisy = noisy_queries.shape[1]
+        targets, noisy = gather_targets(samples, prompts), noisy_queries.shape[1]
         logits, boxes = (torch.stack(each, 1) for each in zip(*outputs, strict=True))  # (B, S, Q, T or 4)
         with torch.autocast(logits.device.type, enabled=False):
-            groups = denoising["num_denoising_groups"]
-            pairs = [denoising_pairs(logits[0, :, :noisy], target, groups) for target in targets]
+            pairs = denoising_pairs(logits[:, :, :noisy], targets, denoising["num_denoising_groups"])
             denoised = set_losses(logits[:, :, :noisy], boxes[:, :, :noisy], targets, pairs)
             decoded = matched_losses(logits[:, :, noisy:], boxes[:, :, noisy:], targets)
             proposed = matched_losses(proposal_logits[:, None], proposals[:, None], targets)

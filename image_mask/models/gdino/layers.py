@@ -43,9 +43,8 @@ class Attention(nn.Module):
             linear(x, *projection).unflatten(-1, (attn.num_heads, -1)).transpose(1, 2)  # (B, H, tokens, C/H)
             for x, projection in zip((query, key, value), projections, strict=True)
         )
-        if (
-            self.training and query.is_cpu
-        ):  # with its gradient, bf16 attention takes up to three times as long
+        # With its gradient, bf16 attention takes up to three times as long.
+        if self.training and query.is_cpu:
             query, key, value = query.float(), key.float(), value.float()
         with torch.autocast("cpu", enabled=False):
             mixed = F.scaled_dot_product_attention(query, key, value, allowed)

@@ -81,9 +81,9 @@ def print_rows(title: str, results: dict[str, Result]) -> None:
             continue
         times = result["times"]
         ratio = f"{min(peers) / medians[name]:5.2f}x" if peers and name.startswith("ours") else ""
-        spread = f"({min(times):.2f} to {max(times):.2f}, n={len(times)})"
+        spread = f"({min(times):.3g} to {max(times):.3g}, n={len(times)})"
         print(
-            f"  {name:18}{medians[name]:7.2f} s {spread:24}{result['peak'] / 2**30:6.2f} GiB  {ratio}",
+            f"  {name:18}{medians[name]:7.3g} s {spread:28}{result['peak'] / 2**30:6.2f} GiB  {ratio}",
             flush=True,
         )
 

@@ -1,7 +1,7 @@
 """Times stock mmdet 3.3 on transformers 4, in an environment that does not have image-mask.
 
-Activation checkpointing is off. mmcv-lite's missing `_ext` gets an empty stand-in, so that mmdet imports;
-on a CPU, mmcv takes its own plain PyTorch path, as a full build does.
+Activation checkpointing is off. On a GPU, that environment needs a compiled mmcv. On a CPU, mmcv takes its
+plain PyTorch path in any build, so mmcv-lite's missing `_ext` gets an empty stand-in.
 """
 
 import importlib.util
@@ -13,16 +13,14 @@ import common
 import torch
 
 assert importlib.util.find_spec("image_mask") is None
-sys.modules["mmcv._ext"] = MagicMock(__spec__=importlib.util.spec_from_loader("mmcv._ext", None))
+if not torch.cuda.is_available():
+    sys.modules["mmcv._ext"] = MagicMock(__spec__=importlib.util.spec_from_loader("mmcv._ext", None))
 
-import mmcv.ops.multi_scale_deform_attn as deformable  # noqa: E402
 from mmdet.registry import MODELS  # noqa: E402
 from mmengine.hub import get_config  # noqa: E402
 from mmengine.optim import build_optim_wrapper  # noqa: E402
 from mmengine.registry import init_default_scope  # noqa: E402
 from mmengine.runner import Runner  # noqa: E402
-
-deformable.IS_CUDA_AVAILABLE = False  # there is no compiled kernel to call on a GPU either
 
 case = common.job()
 folder = Path(case["folder"])

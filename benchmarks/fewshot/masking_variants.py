@@ -12,6 +12,7 @@ from image_mask.masking.base import Masked
 from image_mask.masking.plugin import MaskedLoss, masked_detector, training_progress
 from image_mask.masking.rivals import UntrainedMask
 from image_mask.masking.threshold import threshold_mask
+from image_mask.models.shapes import pixel_scale
 
 
 @MODELS.register_module()
@@ -23,7 +24,7 @@ class BoxGuidedMask(UntrainedMask):
         self.gamma, self.boxes = gamma, None  # for each image, xyxy in shares of its size
 
     def forward(self, features: Tensor, progress: float) -> Masked:
-        y, x = ((torch.arange(side) + 0.5) / side for side in features.shape[1:3])
+        y, x = ((torch.arange(n, device=features.device) + 0.5) / n for n in features.shape[1:3])
         importance = torch.rand_like(features[..., 0]) / 2
         for scores, boxes in zip(importance, self.boxes, strict=True):
             left, top, right, bottom = boxes[:, :, None].unbind(1)
@@ -40,9 +41,7 @@ class VariedLoss:
         if training_progress() >= self.until:
             return super(MaskedLoss, self).loss(inputs, samples)
         for level in self.masking.levels:
-            level.boxes = [
-                each.gt_instances.bboxes / torch.tensor(each.img_shape[::-1] * 2) for each in samples
-            ]
+            level.boxes = [each.gt_instances.bboxes / pixel_scale(each, inputs) for each in samples]
         if not self.agreement:
             return super().loss(inputs, samples)
         views = []

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from arp.benchmark.records import Photo, Question, area, shared_area
+from arp.benchmark.records import Photo, Question
 from arp.benchmark.scene_graphs import Graph, Thing
 from arp.benchmark.words import relations_differ
+from image_mask.data.geometry import area, overlap, shared_area
 
 
 @dataclass
@@ -37,9 +38,7 @@ class Rules:
         )
 
     def _apart(self, a: Thing, b: Thing) -> bool:
-        return a.box != b.box and shared_area(a.box, b.box) <= self.max_overlap * min(
-            area(a.box), area(b.box)
-        )
+        return a.box != b.box and overlap(a.box, b.box) <= self.max_overlap
 
     def _attribute(self, graph: Graph) -> Iterator[Question]:
         """Two things of one name, with contrasting attributes that the other has in no wording."""

@@ -4,7 +4,8 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from arp.benchmark.records import Photo, area, shared_area
+from arp.benchmark.records import Photo
+from image_mask.data.geometry import area, shared_area
 from image_mask.data.loading import ImageError, inspect_image
 from image_mask.data.records import Problem, first_few
 from image_mask.errors import UserError

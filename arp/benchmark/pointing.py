@@ -8,9 +8,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from arp.benchmark.files import json_items, read_pickle, reading
-from arp.benchmark.records import Box, Photo, Question, area, clean, corners, shared_area, words_of
+from arp.benchmark.records import Photo, Question, clean, corners, words_of
 from arp.benchmark.scene_graphs import Size, image_sizes
 from image_mask.data.formats.fields import four_numbers, number, whole_number
+from image_mask.data.geometry import Box, area, shared_area
 
 SMALLEST_SHARE = 0.05  # of the image. The paper does not mention this filter, but its figures have it.
 MAX_WORDS = 79

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from image_mask.data.formats.fields import number
+from image_mask.data.geometry import Box
 
 SPLITS = ("attribute", "relation", "priority")
-Box = tuple[float, float, float, float]  # x1, y1, x2, y2 in the image's pixels
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Question:
 
     task: str
     phrases: tuple[str, ...]
-    boxes: tuple[Box, ...]
+    boxes: tuple[Box, ...]  # in the image's pixels
     terms: tuple[str, ...] = ()  # what sets each phrase apart: its attribute, its relation or its subject
 
     def __post_init__(self) -> None:
@@ -55,11 +55,3 @@ def clean(phrase: Any) -> str:
 def corners(record: dict[str, Any], width: str = "w", height: str = "h") -> Box:
     x, y, w, h = (number(record.get(key), key) for key in ("x", "y", width, height))
     return x, y, x + w, y + h
-
-
-def area(box: Box) -> float:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
-
-
-def shared_area(a: Box, b: Box) -> float:
-    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from arp.benchmark.files import json_items, reading
-from arp.benchmark.records import Box, corners, words_of
+from arp.benchmark.records import corners, words_of
 from image_mask.data.formats.fields import number, whole_number
+from image_mask.data.geometry import Box
 from image_mask.errors import UserError
 
 Size = tuple[float, float]

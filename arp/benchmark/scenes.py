@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from arp.benchmark.records import Box
+from image_mask.data.geometry import Box
 from image_mask.data.scenes import Scene, SceneObject, make_scene
 from image_mask.files import write_json
 

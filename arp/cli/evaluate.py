@@ -55,9 +55,7 @@ def run(args: argparse.Namespace) -> None:
         model.update(parse=True)
     cfg = shipped_config(kind)
     cfg.model.update(model)
-    paths = {
-        key: value and str(value) for key in ("annotations", "images", "ids") for value in [vars(args)[key]]
-    }
+    paths = dict(annotations=str(args.annotations), images=str(args.images), ids=args.ids and str(args.ids))
     cfg.test_dataloader.dataset.update(paths, data_root="", allow_missing=args.allow_missing)
     name = re.sub(
         r"\W+", "_", f"{args.model[-80:]} {args.annotations.resolve().stem}{' parse' * args.parse}"

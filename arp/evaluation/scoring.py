@@ -6,7 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from arp.benchmark.records import SPLITS, Box, Question, area, shared_area
+from arp.benchmark.records import SPLITS, Question
+from image_mask.data.geometry import Box, area, shared_area
 
 Size = tuple[int, int]  # width, height
 

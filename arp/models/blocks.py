@@ -63,12 +63,8 @@ def attend(queries: Tensor, source: Source, heads: int, tap: Tap | None) -> Tens
         mixed = F.scaled_dot_product_attention(q, k, v, source.allowed)
     else:
         assert source.allowed is None, "image tokens have no padding"
-        mixed = (
-            tap.receive(
-                (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1, torch.promote_types(q.dtype, torch.float32))
-            )
-            @ v
-        )
+        scores = q @ k.mT * q.shape[-1] ** -0.5
+        mixed = tap.receive(scores.softmax(-1, torch.promote_types(q.dtype, torch.float32))) @ v
     return mixed.transpose(1, 2).flatten(2)
 
 

@@ -94,9 +94,8 @@ class CLIP(VisionLanguageModel):
     def matching_loss(self, images: list[Any], text: Tensor, valid: Tensor, owners: Tensor) -> Tensor:
         """The contrastive loss, for the images' first texts and for their second."""
         embedded = self.embed_images(images)
-        similarities = (
-            (text[:, 0] @ embedded.T).unflatten(0, (-1, len(embedded))).float()
-        )  # (2, texts, images)
+        # (2, texts, images)
+        similarities = (text[:, 0] @ embedded.T).unflatten(0, (-1, len(embedded))).float()
         return F.cross_entropy(torch.cat([similarities, similarities.mT]).flatten(0, 1), owners.repeat(2))
 
     def export(self, folder: Path) -> None:

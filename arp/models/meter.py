@@ -84,10 +84,8 @@ class METER(VisionLanguageModel):
         return self.cross_modal_text_transform(x) + self.token_type_embeddings.weight[0]
 
     def match(self, images: list[Any], text: Tensor, valid: Tensor, tap: Tap | None) -> Match:
-        (image,), steps = (
-            images,
-            zip(self.cross_modal_text_layers, self.cross_modal_image_layers, strict=True),
-        )
+        (image,) = images
+        steps = zip(self.cross_modal_text_layers, self.cross_modal_image_layers, strict=True)
         for index, (text_layer, image_layer) in enumerate(steps):
             sources = (
                 bert_source(image_layer.attention, image),

@@ -1,6 +1,5 @@
 """Seeded scenes of simple objects on textured ground: data to try everything on, with no download."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from image_mask.data.geometry import overlap
 from image_mask.data.painting import COLOURS, MATERIALS, SHAPES, background, paint, silhouette
 from image_mask.data.records import SPLITS
+from image_mask.files import write_json
 
 DEFAULT_COUNTS = {"train": 240, "val": 30, "test": 30}
 # Widths as shares of the scene's short side: 33 to 46 and 56 to 77 pixels at 192.
@@ -67,10 +68,9 @@ def write_scenes(
 ) -> Path:
     """Writes a COCO folder whose classes are the shapes. A scene depends on seed, split and number alone."""
     root = Path(root)
-    (root / "annotations").mkdir(parents=True, exist_ok=True)
     categories = [{"id": number, "name": shape} for number, shape in enumerate(SHAPES, start=1)]
     for split, count in counts.items():
-        (root / split).mkdir(exist_ok=True)
+        (root / split).mkdir(parents=True, exist_ok=True)
         images: list[dict] = []
         annotations: list[dict] = []
         for image_id in range(1, count + 1):
@@ -82,7 +82,7 @@ def write_scenes(
                 annotations.append({"id": len(annotations) + 1, "image_id": image_id, **_annotation(thing)})
         info = {"description": f"Generated scenes, seed {seed}"}
         content = {"info": info, "images": images, "annotations": annotations, "categories": categories}
-        (root / "annotations" / f"instances_{split}.json").write_text(json.dumps(content), encoding="utf-8")
+        write_json(root / "annotations" / f"instances_{split}.json", content)
     return root
 
 
@@ -104,12 +104,6 @@ def _free_place(
     for _ in range(PLACEMENT_TRIES):
         x, y = int(rng.integers(size[0] - width + 1)), int(rng.integers(size[1] - height + 1))
         box = (x, y, x + width, y + height)
-        if all(_overlap(box, other) <= MOST_OVERLAP for other in taken):
+        if all(overlap(box, other) <= MOST_OVERLAP for other in taken):
             return box
     return None
-
-
-def _overlap(a: Box, b: Box) -> float:
-    """The share of the smaller box that the other covers."""
-    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
-    return max(width, 0) * max(height, 0) / min((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b))

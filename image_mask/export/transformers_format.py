@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from transformers.models.grounding_dino.modeling_grounding_dino import SPECIAL_TOKENS
 
 from image_mask.errors import UserError
-from image_mask.files import require_absent
+from image_mask.files import PARTIAL, require_absent
 from image_mask.weights import StoredModel
 from image_mask.weights.architecture import DENOISING, detector_sizes, swin_sizes
 from image_mask.weights.conversion import State, to_transformers
@@ -146,7 +146,7 @@ def _processor(stored: StoredModel, tokenizer: Any) -> Any:
 @contextmanager
 def _new_folder(path: Path) -> Iterator[Path]:
     """Gives a folder to fill, which then becomes `path` in one step."""
-    partial = path.with_name(f".partial.{path.name}")
+    partial = path.with_name(PARTIAL + path.name)
     try:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)

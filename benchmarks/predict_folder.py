@@ -13,7 +13,7 @@ import torch
 from stopwatch import seconds
 
 from image_mask.engine.memory import reuse_freed_memory
-from image_mask.prediction import Detector
+from image_mask.prediction.detector import Detector
 from image_mask.prediction.inputs import each_image
 
 

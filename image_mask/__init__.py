@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from image_mask.compat import bases, extension, registries
 
 if TYPE_CHECKING:
-    from image_mask.prediction import Detector
+    from image_mask.prediction.detector import Detector
 
 __all__ = ["Detector"]
 
@@ -19,7 +19,7 @@ registries.add_location("image_mask.registration")
 
 def __getattr__(name: str) -> Any:
     if name == "Detector":
-        from image_mask.prediction import Detector
+        from image_mask.prediction.detector import Detector
 
         return Detector
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

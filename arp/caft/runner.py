@@ -7,6 +7,7 @@ from typing import Any, Self
 from mmdet.registry import DATASETS, RUNNERS
 from mmengine.config import Config
 
+from image_mask.engine.hooks import bare_model
 from image_mask.engine.runner import SafeRunner
 from image_mask.errors import UserError
 
@@ -42,7 +43,7 @@ class TuningRunner(SafeRunner):
         )
         runner.param_schedulers = [warm_up] * (warm_up["end"] > 1) + cfg.param_scheduler
         for dataset in (pairs, checks):
-            dataset.pipeline.transforms += getattr(runner.model, "module", runner.model).vlm.transforms()
+            dataset.pipeline.transforms += bare_model(runner).vlm.transforms()
         runner.logger.info(
             f"Training on {len(pairs):,} images, {batches * batch} a step in {batches} batches; "
             f"{pairs.distinct_texts:,} distinct texts, {pairs.parsed:,} newly parsed. {pairs.losses()} "

@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from image_mask.cli.predict import show
+from image_mask.cli.terminal import show
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -53,10 +53,9 @@ def run(args: argparse.Namespace) -> None:
         lines.append(f"{phrase}: " + (f"peak {peak}, box {box}" if box else "the map is flat"))
         if paths:
             boxes = np.array([box] if box else []).reshape(-1, 4)
+            picture = draw_boxes(overlay(photo, heatmap), boxes, None, np.zeros(len(boxes), int), [phrase])
             with replacing(paths[index]) as partial:
-                draw_boxes(overlay(photo, heatmap), boxes, None, np.zeros(len(boxes), int), [phrase]).save(
-                    partial
-                )
+                picture.save(partial)
     show(sys.stdout, (json.dumps(records) if args.json else "\n".join(lines)) + "\n")
     if paths:
         print(f"The overlays are in {args.out}", file=sys.stderr)

@@ -18,10 +18,10 @@ from arp.models.base import GroundingModel, fingerprint
 from arp.models.blocks import Match, Tap, select
 from arp.models.checkpoints import State, fetch, read_tensors
 from image_mask.data.loading import read_image
+from image_mask.engine.fit import require_fit
 from image_mask.errors import UserError
 from image_mask.models.language import load_tokenizer
 from image_mask.ops.linear import speed_up_linears
-from image_mask.weights.fit import require_fit
 
 MEAN, STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from image_mask.cli.terminal import show
 from image_mask.errors import UserError
 from image_mask.files import replacing, require_outside
 
@@ -37,11 +38,12 @@ def run(args: argparse.Namespace) -> None:
         sheet = contact_sheet(folder) if folder.splits else None
     except ImageError as error:  # damage that shows only in decoding
         errors.append(Problem(error.path, "", error.cause))
-    print(json.dumps(_as_json(folder, errors), indent=2) if args.json else _as_text(folder, errors))
+    report = json.dumps(_as_json(folder, errors), indent=2) if args.json else _as_text(folder, errors)
+    show(sys.stdout, f"{report}\n")
     if sheet is not None:
         with replacing(sheet_path) as partial:
             sheet.save(partial, quality=90)
-        print(f"The contact sheet is {sheet_path}", file=sys.stderr if args.json else sys.stdout)
+        show(sys.stderr if args.json else sys.stdout, f"The contact sheet is {sheet_path}\n")
     if errors:
         raise UserError(f"{counted(len(errors), 'error')} would stop training. The first: {errors[0]}")
 

@@ -1,19 +1,18 @@
 """The `predict` command."""
 
 import argparse
-import os
-import signal
 import sys
 from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from image_mask.cli.terminal import show
 from image_mask.cli.values import proportion
 from image_mask.errors import UserError
 
 if TYPE_CHECKING:
-    from image_mask.prediction import Detections
+    from image_mask.prediction.detections import Detections
 
 
 def add_commands(commands: argparse._SubParsersAction) -> None:
@@ -51,7 +50,7 @@ def predict(args: argparse.Namespace, stdout: TextIO) -> None:
 
     # These take seconds, so only once the paths have been found sound.
     from image_mask.engine.memory import reuse_freed_memory
-    from image_mask.prediction import Detector
+    from image_mask.prediction.detector import Detector
 
     reuse_freed_memory()
     detector = Detector.load(args.model, amp=args.amp)
@@ -89,13 +88,3 @@ def describe(found: "Detections") -> str:
     for label, confidence, box in zip(found.labels, found.scores, found.boxes, strict=True):
         lines.append(f"  {label:{width}}  {confidence:.2f}  [{', '.join(f'{side:.0f}' for side in box)}]")
     return "\n".join(lines) + "\n"
-
-
-def show(stdout: TextIO, text: str) -> None:
-    """Escapes what the terminal's encoding lacks, and stops quietly once a reader such as `head` has left."""
-    encoding = stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=stdout, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())  # Python flushes once more as it exits.
-        sys.exit(128 + signal.SIGPIPE)

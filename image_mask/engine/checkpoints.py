@@ -12,6 +12,7 @@ from torch import nn
 
 from image_mask.compat.loading import weights_only
 from image_mask.engine.config import nested_dicts
+from image_mask.engine.fit import require_fit
 from image_mask.errors import UserError
 from image_mask.files import replacing
 from image_mask.formats import WEIGHTS
@@ -77,14 +78,12 @@ def load_weights(
         if new_classes and "head." in name and name in own and name in given
         if own[name].shape[1:] == given[name].shape[1:]
     ]
-    if faults := [name for name in misfits if not name.startswith("masking.") and name not in resized]:
-        raise UserError(
-            f"{path}: does not fit this config's model. {len(faults)} tensors are missing, extra or of "
-            f"another shape, such as {faults[0]}."
-        )
+    excused = {name for name in misfits if name.startswith("masking.") or name in resized}
+    given, own = ({name: each[name] for name in each if name not in excused} for each in (given, own))
+    require_fit(given, own, f"{path}: does not fit this config's model.")
     if resized:
         print_log(f"Not loaded, as the number of classes differs: {', '.join(resized)}", "current")
-    model.load_state_dict({name: given[name] for name in given.keys() - set(misfits)}, strict=False)
+    model.load_state_dict(given, strict=False)
 
 
 def latest_checkpoint(work_dir: Path) -> Path | None:

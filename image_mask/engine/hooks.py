@@ -9,11 +9,17 @@ import numpy as np
 import torch
 from mmengine.dataset import InfiniteSampler
 from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
 from mmengine.runner import IterBasedTrainLoop, Runner, set_random_seed
 
 from image_mask.engine.checkpoints import latest_checkpoint
 from image_mask.errors import UserError
 from image_mask.models.language import NameReader
+
+
+def bare_model(runner: Runner) -> Any:
+    """Without the wrapper that it has when several processes train it."""
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 def trained_classes(runner: Runner) -> list[str]:

@@ -14,6 +14,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from image_mask.engine.hooks import bare_model
 from image_mask.engine.norms import own_random_numbers, training_batches
 from image_mask.errors import UserError
 
@@ -79,7 +80,7 @@ class CheckMemory(Hook):
     def before_run(self, runner: Runner) -> None:
         from image_mask.models.gdino.detector import FastGroundingDINO  # the launcher needs no models
 
-        model = getattr(runner.model, "module", runner.model)
+        model = bare_model(runner)
         processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         # AdamW's two moments. DDP has made room for the gradients already.
         state = (2 if runner.distributed else 3) * sum(

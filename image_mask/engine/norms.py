@@ -14,6 +14,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner, set_random_seed
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from image_mask.engine.hooks import bare_model
+
 NORM_BATCHES = 50
 
 
@@ -74,7 +76,7 @@ class MeasureNormsUnmasked(Hook):
     measured_at: int | None = None
 
     def before_val_epoch(self, runner: Runner) -> None:
-        model = getattr(runner.model, "module", runner.model)
+        model = bare_model(runner)
         count = runner.cfg.get("norm_batches", NORM_BATCHES)
         has_norms = any(isinstance(module, _BatchNorm) for module in model.modules())
         if count and has_norms and self.measured_at != runner.iter:

@@ -45,9 +45,9 @@ class Bf16OptimWrapper(OptimWrapper):
             yield
 
 
-def has_bf16() -> bool:
-    """Whether the device computes in bf16 itself. Emulated, it is slower than fp32."""
-    if torch.cuda.is_available():
+def has_bf16(device_type: str | None = None) -> bool:
+    """Whether the device, by default the best, computes in bf16 itself. Emulated, it is slower than fp32."""
+    if (device_type or get_device()) == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
@@ -60,5 +60,5 @@ def use_amp(cfg: Config) -> bool:
         cfg.optim_wrapper.type = "Bf16OptimWrapper" if has_bf16() else "AmpOptimWrapper"
     for loop in ("val_cfg", "test_cfg"):
         if cfg.get(loop) is not None:
-            cfg[loop].fp16 = True  # mmengine's name for autocast, which is bf16 on CPUs
+            cfg[loop].fp16 = True  # mmengine's name for autocast
     return True

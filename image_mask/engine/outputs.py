@@ -10,7 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from image_mask.engine.checkpoints import MODEL_FILE, description, read_checkpoint, save_model
-from image_mask.engine.hooks import trained_classes
+from image_mask.engine.hooks import bare_model, trained_classes
 from image_mask.errors import UserError
 from image_mask.files import replacing
 from image_mask.formats import METRICS, SUBSET
@@ -87,7 +87,7 @@ class WriteRun(Hook):
             threshold = (self.metrics or {}).get("coco/best_f1_threshold")
             save_model(
                 Path(runner.work_dir, name),
-                getattr(runner.model, "module", runner.model),
+                bare_model(runner),
                 **description(runner.cfg, trained_classes(runner)),
                 metrics={key: float(value) for key, value in (self.metrics or {}).items()},
                 thresholds=None if threshold is None else {"score": threshold},

@@ -18,8 +18,9 @@ from torch import nn
 from image_mask.compat.distributed import join_on_cpus, wrap_on_cpus
 from image_mask.compat.loading import weights_only
 from image_mask.engine.checkpoints import latest_checkpoint, load_weights, read_checkpoint
-from image_mask.engine.hooks import trained_classes
+from image_mask.engine.hooks import bare_model, trained_classes
 from image_mask.engine.memory import reuse_freed_memory
+from image_mask.engine.optim import has_bf16
 from image_mask.errors import UserError
 from image_mask.files import lack_of_room, replacing
 
@@ -68,6 +69,9 @@ class SafeRunner(Runner):
             reuse_freed_memory()
             if self.distributed:
                 join_on_cpus()
+        elif has_bf16() and _setting(self.cfg, "optim_wrapper.type") != "AmpOptimWrapper":
+            # mmengine would score in fp16, in which a model that was trained in bf16 can overflow.
+            torch.set_autocast_dtype("cuda", torch.bfloat16)
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
@@ -109,7 +113,7 @@ class SafeRunner(Runner):
             self.resume(self._load_from)
         elif self.start is not None:
             (weights, source), self.start = self.start, None
-            load_weights(getattr(self.model, "module", self.model), weights, source, self.new_classes)
+            load_weights(bare_model(self), weights, source, self.new_classes)
             self.logger.info(f"Loaded {source}")
             for tensor in self.model.state_dict().values():
                 broadcast(tensor)  # what was not in the file
@@ -125,7 +129,7 @@ class SafeRunner(Runner):
         checkpoint.get("meta", {}).pop("config", None)
         self._require_same_run(checkpoint, filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        load_weights(getattr(self.model, "module", self.model), checkpoint["state_dict"], filename)
+        load_weights(bare_model(self), checkpoint["state_dict"], filename)
         return checkpoint
 
     def _require_same_run(self, checkpoint: dict[str, Any], filename: str) -> None:

@@ -18,7 +18,7 @@ from image_mask.export.onnx_graphs import Graph, GroundingDinoGraph, YoloWorldGr
 from image_mask.files import replacing, require_absent
 from image_mask.models.gdino.detector import FastGroundingDINO
 from image_mask.models.yolo_world.detector import YOLOWorld
-from image_mask.prediction import Detector
+from image_mask.prediction.detector import Detector
 from image_mask.prediction.extras import import_extra
 from image_mask.prediction.prompt import prompt_for, wanted_names
 from image_mask.weights import StoredModel

@@ -7,9 +7,9 @@ import torch
 from mmdet.models.backbones import SwinTransformer
 from torch import Tensor
 
+from image_mask.engine.fit import require_fit
 from image_mask.weights import hub
 from image_mask.weights.conversion import count_indices, to_mmdet
-from image_mask.weights.fit import require_fit
 from image_mask.weights.names import SWIN, Layout
 from image_mask.weights.opening import read_safetensors
 

@@ -16,7 +16,7 @@ def usable_device(name: str | torch.device | None) -> torch.device:
 
 
 def half_dtype(device: torch.device) -> torch.dtype | None:
-    if has_bf16():
+    if has_bf16(device.type):
         return torch.bfloat16
     if device.type == "cuda":
         return torch.float16

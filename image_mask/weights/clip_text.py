@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from image_mask.engine.fit import require_fit
 from image_mask.errors import UserError
 from image_mask.weights import hub
 from image_mask.weights.conversion import State
-from image_mask.weights.fit import require_fit
 
 FILE = "open_clip_model.safetensors"
 

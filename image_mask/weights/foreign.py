@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from image_mask.engine.config import shipped_config
+from image_mask.engine.fit import require_fit
 from image_mask.errors import UserError
 from image_mask.weights.architecture import DENOISING, infer_architecture
 from image_mask.weights.conversion import State, count_indices, rows_for, to_mmdet
-from image_mask.weights.fit import require_fit
 from image_mask.weights.names import BERT, Layout
 from image_mask.weights.statements import Statements
 from image_mask.weights.stored import StoredModel

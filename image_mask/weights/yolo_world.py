@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from image_mask.engine.config import shipped_config
+from image_mask.engine.fit import require_fit
 from image_mask.errors import UserError
 from image_mask.models.yolo_world.sizes import SIZES
-from image_mask.weights.fit import require_fit
 from image_mask.weights.foreign import hollow_model
 from image_mask.weights.stored import StoredModel
 

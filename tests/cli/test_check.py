@@ -93,3 +93,11 @@ def test_nothing_is_written_into_the_data_folder(one_photo, tmp_path, monkeypatc
     assert "lies inside the data folder" in capsys.readouterr().err
     assert sorted(one_photo.iterdir()) == before
     assert len(list(tmp_path.glob("image-mask-*/pets.jpg"))) == 1
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(one_photo):
+    command = [sys.executable, "-m", "image_mask.cli", "check", one_photo]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 141

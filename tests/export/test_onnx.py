@@ -9,7 +9,8 @@ import pytest
 from image_mask.errors import UserError
 from image_mask.export import onnx_graphs
 from image_mask.export.onnx_format import export_onnx
-from image_mask.prediction import Detections, Detector
+from image_mask.prediction.detections import Detections
+from image_mask.prediction.detector import Detector
 from image_mask.prediction.preprocessing import ResizeRule
 from image_mask.weights import open_model
 from tests.prediction.fixtures import assert_same, model_file, photo, save_tiny  # noqa: F401

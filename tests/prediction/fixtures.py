@@ -35,7 +35,7 @@ def model_file(save_tiny):
 
 @pytest.fixture(scope="module")
 def detector(model_file):
-    from image_mask.prediction import Detector
+    from image_mask.prediction.detector import Detector
 
     detector = Detector.load(model_file, device="cpu")
     detector.threshold = 0.0

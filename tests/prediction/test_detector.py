@@ -13,7 +13,8 @@ from PIL import Image
 
 from image_mask.data.loading import ImageError
 from image_mask.errors import UserError
-from image_mask.prediction import Detections, Detector
+from image_mask.prediction.detections import Detections
+from image_mask.prediction.detector import Detector
 from image_mask.prediction.preprocessing import Preprocessing
 from image_mask.weights import open_model
 from tests.prediction.fixtures import assert_same, detector, model_file, photo, save_tiny  # noqa: F401
@@ -172,7 +173,7 @@ def test_the_process_is_left_as_it_was(model_file):
 
 
 def test_amp_rounds_the_scores_and_keeps_float32_results(detector, model_file, monkeypatch):
-    monkeypatch.setattr("image_mask.prediction.devices.has_bf16", lambda: True)
+    monkeypatch.setattr("image_mask.prediction.devices.has_bf16", lambda _: True)
     (half,) = Detector.load(model_file, "cpu", amp=True)(photo(), threshold=0)
     assert half.boxes.dtype == half.scores.dtype == np.float32
     assert 0 < abs(half.scores.mean() / detector(photo())[0].scores.mean() - 1) < 0.1

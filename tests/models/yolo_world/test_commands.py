@@ -17,7 +17,7 @@ from image_mask.errors import UserError
 from image_mask.export.mmdet_format import export_mmdet
 from image_mask.export.onnx_format import export_onnx
 from image_mask.export.onnx_graphs import YoloWorldGraph
-from image_mask.prediction import Detections
+from image_mask.prediction.detections import Detections
 from image_mask.prediction.preprocessing import ResizeRule
 from image_mask.weights import StoredModel
 from tests.prediction.fixtures import assert_same, photo

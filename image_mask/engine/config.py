@@ -12,6 +12,7 @@ from mmengine.config import Config, ConfigDict
 from image_mask.errors import UserError
 
 STEPS_BETWEEN_CHECKPOINTS = 50
+GPU_SPEEDUP = 10  # a GPU takes 50 steps in little more than the time that a checkpoint takes to write
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -114,13 +115,13 @@ def set_epochs(cfg: Config, epochs: int) -> None:
     cfg.train_cfg.max_epochs = epochs
 
 
-def fit_schedule(cfg: Config, steps_per_epoch: int, epochs: int | None) -> None:
+def fit_schedule(cfg: Config, steps_per_epoch: int, epochs: int | None, on_gpu: bool = False) -> None:
     """A config's `train_steps` bounds the run's length on data of any size, unless `epochs` is given."""
     if bounds := cfg.get("train_steps"):
         steps = min(max(cfg.train_cfg.max_epochs * steps_per_epoch, bounds.least), bounds.most)
         epochs = epochs or max(1, round(steps / steps_per_epoch))
         spacing = math.ceil(STEPS_BETWEEN_CHECKPOINTS / steps_per_epoch)
-        cfg.default_hooks.checkpoint.interval = spacing
+        cfg.default_hooks.checkpoint.interval = spacing * (GPU_SPEEDUP if on_gpu else 1)
         cfg.train_cfg.val_interval = spacing * math.ceil(epochs / spacing / cfg.get("validations", 1))
     if epochs is not None:
         set_epochs(cfg, epochs)

@@ -58,7 +58,7 @@ def train(
     elif shots or fraction or cfg.get("train_steps"):
         raise UserError("--shots, --fraction and train_steps need --data, or a FolderDataset in the config.")
     batch = cfg.train_dataloader.batch_size * int(os.environ.get("WORLD_SIZE", 1))
-    fit_schedule(cfg, max(1, math.ceil(images / batch)), epochs)
+    fit_schedule(cfg, max(1, math.ceil(images / batch)), epochs, torch.cuda.is_available())
     checkpoints = cfg.get("default_hooks", {}).get("checkpoint") or {}
     if checkpoints.get("max_keep_ckpts") == 1:  # mmengine deletes the oldest before it writes the next
         checkpoints["max_keep_ckpts"] = 2

@@ -1,4 +1,4 @@
-"""The configs that were tried for the few-shot recipe, and those that it is measured against."""
+"""The configs that were tried for the few-shot recipe."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +8,7 @@ from image_mask.cli import main
 from image_mask.engine.config import shipped_config
 
 Change = dict[str, Any]
+Configs = dict[str, tuple[str, Change]]  # each with its parent, and what it changes there
 
 RECIPE = shipped_config("gdino_mini_fewshot").to_dict()
 IMPORTS = dict(custom_imports=dict(imports=["image_mask", "collage", "masking_variants"]))
@@ -44,8 +45,7 @@ def masks(
     return dict(model=dict(type="MaskedDetector", detector="FastGroundingDINO", masking=masking))
 
 
-# Each with its parent, and what it changes there.
-CANDIDATES: dict[str, tuple[str, Change]] = {
+CANDIDATES: Configs = {
     "baseline": ("image_mask::gdino_mini_baseline", steps(600) | IMPORTS | dict(validations=1)),
     "baseline_300": ("baseline", steps(300)),
     "baseline_1200": ("baseline", steps(1200)),
@@ -73,12 +73,12 @@ CANDIDATES: dict[str, tuple[str, Change]] = {
 }
 
 
-def compare(names: Iterable[str], data: str, work_dir: str, *options: str) -> int:
-    """`image-mask compare` at 5 shots, on candidates or shipped configs."""
+def compare(known: Configs, names: Iterable[str], data: str, work_dir: str, *options: str) -> int:
+    """`image-mask compare` at 5 shots."""
     (folder := Path(work_dir, "configs")).mkdir(parents=True, exist_ok=True)
-    for name, (parent, change) in CANDIDATES.items():
+    for name, (parent, change) in known.items():
         lines = (f"{key} = {value!r}\n" for key, value in (dict(_base_=f"{parent}.py") | change).items())
         (folder / f"{name}.py").write_text("".join(lines))
-    configs = [str(folder / f"{name}.py") if name in CANDIDATES else name for name in names]
+    configs = [str(folder / f"{name}.py") for name in names]
     common = ["--shots", "5", "--amp", "--cover", "0.3"]
     return main(["compare", *configs, "--data", data, "--work-dir", work_dir, *common, *options])

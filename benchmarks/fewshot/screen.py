@@ -8,4 +8,4 @@ import sys
 from candidates import CANDIDATES, compare
 
 data, work_dir, *chosen = sys.argv[1:]
-sys.exit(compare(chosen or CANDIDATES, data, work_dir, "--seeds", "1", "--split", "val"))
+sys.exit(compare(CANDIDATES, chosen or CANDIDATES, data, work_dir, "--seeds", "1", "--split", "val"))

@@ -1,9 +1,20 @@
-"""The small detector for few labels: varied scales and colours, and a moving average of the weights.
+"""The small detector for few labels: varied scales and colours, light masks, and a moving average.
 
-It has no masking, as none that we tried clearly raised validation AP. docs/results.md has the figures.
+docs/results.md has what each part gains.
 """
 
 _base_ = "gdino_mini_baseline.py"
+
+model = dict(
+    type="MaskedDetector",
+    detector="FastGroundingDINO",
+    masking=dict(
+        method=dict(type="ThresholdMask", gamma=0.25),
+        ratios=(0.1, 0.1, 0.15, 0.2),
+        where="stages",
+        probability=0.5,
+    ),
+)
 
 train_pipeline = [
     dict(type="LoadPhoto", at_least=448),

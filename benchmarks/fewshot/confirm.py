@@ -8,17 +8,18 @@ Differences are from the first row. Another order trains nothing again. Options 
 import sys
 from itertools import takewhile
 
-from candidates import CANDIDATES, Configs, compare, rates, steps
+from candidates import RECIPE, Configs, compare, rates, steps
 
 TUNED = rates(1e-3, backbone=0.6) | steps(1200) | dict(validations=1)
 RIVALS = ("random_mask", "center_mask", "cluster_mask", "maskclip", "semmae")
+BESIDE_MASKS = ("train_dataloader", "custom_hooks", "param_scheduler")
 ROWS: Configs = {
     **{name: (f"image_mask::gdino_mini_{name}", TUNED) for name in ("baseline", "image", "image_rg")},
     **{name: (f"image_mask::ablations/gdino_mini_{name}", TUNED) for name in RIVALS},
     "baseline_2400": ("baseline", steps(2400)),
     "baseline_4800": ("baseline", steps(4800)),
     "fewshot": ("image_mask::gdino_mini_fewshot", dict(validations=1)),
-    "fewshot_masked": ("fewshot", CANDIDATES["mask_stages"][1]),
+    "unmasked": ("baseline", {key: RECIPE[key] for key in BESIDE_MASKS}),
 }
 
 data, work_dir, *words = sys.argv[1:]

@@ -16,11 +16,9 @@ from image_mask.engine.checkpoints import read_checkpoint
 from image_mask.errors import UserError
 from image_mask.formats import WEIGHTS
 from image_mask.weights import hub
-from image_mask.weights.opening import read_safetensors
+from image_mask.weights.opening import innermost, read_safetensors
 
 State = dict[str, Tensor]
-
-WRAPPERS = ("state_dict", "model")
 
 
 def fetch(published: str) -> Path:
@@ -44,9 +42,7 @@ def read_tensors(path: Path) -> State:
         return {name: tensor for shard in shards for name, tensor in read_safetensors(shard).items()}
     content = _read_archive(path) if zipfile.is_zipfile(path) else read_checkpoint(path)
     if isinstance(content, dict):
-        WEIGHTS.accept(content, path)
-    while isinstance(content, dict) and (inner := [content[key] for key in WRAPPERS if key in content]):
-        content = inner[0]
+        content = innermost(WEIGHTS.accept(content, path))
     return {name.removeprefix("module.").removeprefix("vlm."): tensor for name, tensor in _tensors(content)}
 
 

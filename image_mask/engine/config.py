@@ -12,7 +12,7 @@ from mmengine.config import Config, ConfigDict
 from image_mask.errors import UserError
 
 STEPS_BETWEEN_CHECKPOINTS = 50
-GPU_SPEEDUP = 10  # a GPU takes 50 steps in little more than the time that a checkpoint takes to write
+GPU_SPEEDUP = 10  # assumed, so that checkpoints take as small a share of a GPU's time as of a CPU's
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -71,9 +71,14 @@ def read_safetensors(path: Path) -> State:
         raise UserError(f"Cannot read the weights in {path}: {error}") from None
 
 
-def _unwrap(content: Any, source: str) -> State:
-    while inner := [content[key] for key in _WRAPPERS if isinstance(content.get(key), dict)]:
-        content = inner[0]
+def innermost(content: dict[str, Any]) -> dict[str, Any]:
+    """The weights' own dict, inside whatever a trainer has wrapped around it."""
+    inner = [content[key] for key in _WRAPPERS if isinstance(content.get(key), dict)]
+    return innermost(inner[0]) if inner else content
+
+
+def _unwrap(checkpoint: dict[str, Any], source: str) -> State:
+    content = innermost(checkpoint)
     if not any(isinstance(value, Tensor) for value in content.values()):
         raise UserError(f"{source}: holds no weights under {', '.join(_WRAPPERS)} or at its top level.")
     if others := [key for key, value in content.items() if not isinstance(value, Tensor)]:

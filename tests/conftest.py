@@ -38,6 +38,14 @@ def fresh_process_state():
     torch.manual_seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def full_precision():
+    """A GPU's convolutions round to TF32 by default, which moves results by more than the tests allow."""
+    import torch
+
+    torch.backends.cudnn.allow_tf32 = False
+
+
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     """A folder with a random two-layer BERT that spells all but a few words letter by letter."""

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from arp.evaluation.journal import Journal
 from arp.models.clip import CLIP
@@ -57,6 +58,7 @@ def test_the_command_equals_the_config(evaluate, small_clip, own_pairs, tmp_path
     assert evaluate("clip:random", "--layer", 9) == 1 and "with other layer" in capsys.readouterr().err
 
 
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="two processes need two GPUs, or none")
 def test_two_processes_give_the_answers_of_one(evaluate, own_pairs, tmp_path):
     assert evaluate("noise") == 0
     data = "--annotations", own_pairs / "annotations", "--images", own_pairs / "images"

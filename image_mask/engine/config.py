@@ -29,6 +29,8 @@ def load_config(name: str, options: dict[str, Any] | None = None) -> Config:
             hint = f"Did you mean {' or '.join(close)}?" if close else f"Shipped: {', '.join(shipped)}."
             raise UserError(f"{name}: no such config file, and no shipped config of that name.\n{hint}")
         path = shipped[key]
+    if path.suffix == ".pth":
+        raise UserError(f"{name}: is a model. Name its config first, such as the config.py of its run.")
     try:
         cfg = Config.fromfile(path)
         # Formatting costs half a second each time that mmengine prints the config, as at every checkpoint.

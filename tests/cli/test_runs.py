@@ -327,6 +327,7 @@ def test_other_mistakes_are_named(command, train, tiny_config, scenes, finished_
         (["train", tiny_config, "--data", scenes, "--work-dir", scenes / "out"], "inside the data folder"),
         (["train", tiny_config, "--data", scenes, "--work-dir", finished_run], "holds a run already"),
         (["test", tiny_config, "absent.pth", "--data", scenes], "absent.pth"),
+        (["test", finished_run / "model.pth", "--data", scenes], "is a model. Name its config first"),
         (["test", tiny_config, cut, "--data", scenes], "cut.pth: is cut short"),
         (
             ["masks", "gdino_mini_baseline", "--image", min(scenes.rglob("*.jpg")), "--out", "x.png"],

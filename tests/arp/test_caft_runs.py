@@ -15,6 +15,7 @@ from arp.models.clip import CLIP
 from image_mask.cli import main
 from image_mask.engine.config import load_config, shipped_configs
 from image_mask.engine.optim import has_bf16
+from tests.devices import two_processes
 
 
 @pytest.fixture
@@ -105,7 +106,7 @@ def test_a_collapse_leaves_no_model(words, tmp_path, capsys):
     assert not (tmp_path / "run/model.pth").exists()
 
 
-@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="two processes need two GPUs, or none")
+@two_processes
 def test_two_processes_validate_as_one(words, repository, tmp_path):
     assert main(["train", *words("clip", "one")]) == 0
     accumulating = words("clip", "two", "train_dataloader.batch_size=1")

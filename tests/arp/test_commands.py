@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 from arp.evaluation.journal import Journal
 from arp.models.clip import CLIP
@@ -14,6 +13,7 @@ from arp.models.noise import NoiseMaps
 from image_mask.cli import main as image_mask
 from image_mask.engine.checkpoints import description, save_model
 from image_mask.engine.config import load_config
+from tests.devices import two_processes
 
 
 def metrics(folder):
@@ -58,7 +58,7 @@ def test_the_command_equals_the_config(evaluate, small_clip, own_pairs, tmp_path
     assert evaluate("clip:random", "--layer", 9) == 1 and "with other layer" in capsys.readouterr().err
 
 
-@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="two processes need two GPUs, or none")
+@two_processes
 def test_two_processes_give_the_answers_of_one(evaluate, own_pairs, tmp_path):
     assert evaluate("noise") == 0
     data = "--annotations", own_pairs / "annotations", "--images", own_pairs / "images"

@@ -11,6 +11,9 @@ import torch
 from image_mask.cli import launch
 from image_mask.engine import memory
 from image_mask.errors import UserError
+from tests.devices import without_gpu
+
+in_main_memory = without_gpu("main memory is checked only where it holds the model")
 
 
 @pytest.fixture
@@ -60,7 +63,7 @@ def test_too_few_gpus(monkeypatch):
         launch.launch("train", ["8"])
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="main memory is checked only where it holds the model")
+@in_main_memory
 def test_too_little_memory(monkeypatch, command, tiny_config, scenes, tmp_path, capsys):
     monkeypatch.setattr(memory, "available_memory", lambda: 50 * 2**20)
     with pytest.raises(UserError, match="Too little memory: 8 processes"):
@@ -71,7 +74,7 @@ def test_too_little_memory(monkeypatch, command, tiny_config, scenes, tmp_path, 
     assert command(*words) == 0
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="main memory is checked only where it holds the model")
+@in_main_memory
 def test_tight_memory_changes_no_weight(monkeypatch, command, tiny_config, scenes, finished_run, tmp_path):
     measure, sizes = memory.saved_for_backward, []
     monkeypatch.setattr(memory, "HEADROOM", 1e9)

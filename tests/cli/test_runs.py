@@ -15,8 +15,9 @@ from pycocotools.cocoeval import COCOeval
 from image_mask.engine import jobs
 from image_mask.engine.config import load_config
 from image_mask.pictures.masks import draw_masks
+from tests.devices import without_gpu
 
-exact = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU adds up gradients in no fixed order")
+exact = without_gpu("a GPU adds up gradients in no fixed order")
 
 
 def weights(path):

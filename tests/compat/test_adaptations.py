@@ -14,11 +14,11 @@ from mmengine.dist import utils as launchers
 from mmengine.optim import AmpOptimWrapper
 
 from image_mask.compat import extension
+from tests.devices import without_gpu
 
 without_full_mmcv = pytest.mark.skipif(
     not isinstance(sys.modules.get("mmcv._ext"), extension.Extension), reason="a full mmcv is installed"
 )
-without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this is about machines with no GPU")
 
 
 def python(code):
@@ -58,7 +58,7 @@ def test_a_full_mmcv_is_left_alone(tmp_path):
     assert done.stdout.strip() == "theirs"
 
 
-@without_gpu
+@without_gpu("this is about machines with no GPU")
 def test_mmengine_still_assumes_a_gpu(monkeypatch):
     for name in ("RANK", "LOCAL_RANK"):
         monkeypatch.setenv(name, "0")

@@ -13,10 +13,10 @@ from torch.testing import assert_close
 
 from image_mask.ops.deformable import attend, deformable_attention, deformable_attention_backward, op
 from image_mask.ops.jit import threads
+from tests.devices import needs_gpu
 
 SIZES = [(5, 7), (3, 4), (1, 2)]
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -97,7 +97,9 @@ def test_the_papers_recipe_stops_mixing_saves_its_average_and_resumes(
     assert main([*words, "--epochs", "2"]) == 0
     assert mixed == [True, False]
     # mmengine's checkpoints have the average as their state_dict, and the live weights beside it.
-    model, checkpoint = (torch.load(run / name, "cpu") for name in ("model.pth", "epoch_2.pth"))
+    model, checkpoint = (
+        torch.load(run / name, "cpu", weights_only=True) for name in ("model.pth", "epoch_2.pth")
+    )
     weight, mean = (f"neck.downsample_layers.0.{leaf}" for leaf in ("conv.weight", "bn.running_mean"))
     assert torch.equal(checkpoint["ema_state_dict"][f"module.{weight}"], last[weight])
     assert torch.equal(model["state_dict"][weight], checkpoint["state_dict"][weight])

@@ -1,6 +1,5 @@
 """What our programs' processes share: a quick start and exit, and ending with their parent."""
 
-import atexit
 import gc
 import os
 import signal
@@ -10,9 +9,11 @@ from contextlib import suppress
 
 
 def spare_the_collector() -> None:
-    """Full collections would spend seconds on the libraries' objects, while they load and again at exit."""
+    """Full collections would spend seconds on the libraries' objects while they load.
+
+    `gc.freeze` would spare the one at exit too, but Triton then prints a page about leaks.
+    """
     gc.set_threshold(*gc.get_threshold()[:2], 200)
-    atexit.register(gc.freeze)
 
 
 def end_after(wait: Callable[[], None]) -> None:

@@ -55,3 +55,12 @@ def test_opencv_without_its_system_libraries_is_named(tmp_path):
     words = [sys.executable, "-m", "image_mask.cli", "train", "demo"]
     done = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and "apt-get install libgl1" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_command_that_loads_the_libraries_adds_nothing_to_its_message(scenes, tmp_path):
+    words = ["test", "demo", "absent.pth", "--data", scenes]
+    done = subprocess.run(
+        [sys.executable, "-m", "image_mask.cli", *words], capture_output=True, text=True, cwd=tmp_path
+    )
+    cause, choices = done.stderr.splitlines()
+    assert cause.startswith("error: absent.pth") and choices.startswith("Published models")

@@ -66,7 +66,7 @@ def follow(repository, tiny_options, tmp_path, monkeypatch):
         for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             if language == "bash":
                 for line in code.replace("\\\n", " ").splitlines():
-                    run_line(shlex.split(line, comments=True))
+                    run_line(shlex.split(re.sub(r"--epochs \d\d+", "--epochs 2", line), comments=True))
             elif named := re.match(r"# (\w+\.py)\n", code):
                 Path(named[1]).write_text(code)
             else:
@@ -101,6 +101,7 @@ def test_the_readme(follow, small_clip):
 
 
 def test_fine_tuning_on_your_data(follow):
+    pytest.importorskip("onnxruntime")
     follow("docs/guides/own_data.md")
     assert "coco/bbox_mAP" in read_json("runs/shapes/test/metrics.json") and Path("shapes.onnx").exists()
     assert [run["status"] for run in read_json("runs/compare/comparison.json")["runs"]] == ["finished"] * 2

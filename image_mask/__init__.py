@@ -5,7 +5,7 @@ Importing this package registers its parts with mmdet, and imports neither torch
 
 from typing import TYPE_CHECKING, Any
 
-from image_mask.compat import bases, extension, registries
+from image_mask.compat import bases, extension, finder, registries
 
 if TYPE_CHECKING:
     from image_mask.prediction.detector import Detector
@@ -14,6 +14,7 @@ __all__ = ["Detector"]
 
 bases.install()
 extension.install()
+finder.install()
 registries.add_location("image_mask.registration")
 
 

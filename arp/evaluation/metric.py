@@ -53,7 +53,7 @@ class GroundingMetric(BaseMetric):
         self.journal = Journal(Path(folder))
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        self.journal.append(map(score_photo, data_batch["photo"], data_samples))
+        self.journal.append(map(score_photo, data_batch["photo"], data_samples, strict=True))
         self.results += [photo.name for photo in data_batch["photo"]]
 
     def compute_metrics(self, results: list[str]) -> dict[str, float]:

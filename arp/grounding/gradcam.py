@@ -19,7 +19,7 @@ PHRASES_PER_PASS = 128
 
 
 def relevance(
-    model: "VisionLanguageModel", images: list[Any], text: Tensor, valid: Tensor
+    model: VisionLanguageModel, images: list[Any], text: Tensor, valid: Tensor
 ) -> tuple[Tensor, Match]:
     """ReLU(A x dy/dA), averaged over heads and rows: (P, side, side) on the grid of patches.
 
@@ -52,7 +52,7 @@ def padded(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 class GradCAM:
     """Encodes each image once, and each distinct phrase once for as long as the cache has room."""
 
-    def __init__(self, model: "VisionLanguageModel") -> None:
+    def __init__(self, model: VisionLanguageModel) -> None:
         self.model = model
         self.forget()
 

@@ -48,7 +48,7 @@ class Source:
     values: Tensor
     allowed: Tensor | None = None  # broadcasts to (B, H, queries, tokens)
 
-    def index_select(self, dim: int, rows: Tensor) -> "Source":
+    def index_select(self, dim: int, rows: Tensor) -> Source:
         return Source(self.keys.index_select(dim, rows), self.values.index_select(dim, rows))
 
 

@@ -69,7 +69,7 @@ def _read_archive(path: Path) -> Any:
             return torch.serialization._load(archive, "cpu", unpickler)
     except pickle.UnpicklingError:
         raise UserError(f"{path}: not opened, as it holds more than weights and could run code.") from None
-    except (OSError, RuntimeError, EOFError, LookupError, ValueError, TypeError, AttributeError):
+    except OSError, RuntimeError, EOFError, LookupError, ValueError, TypeError, AttributeError:
         raise UserError(f"{path}: is cut short, damaged or no PyTorch checkpoint") from None
 
 

@@ -46,7 +46,7 @@ class CLIP(VisionLanguageModel):
             try:
                 update = state.pop(f"{stem}lora_B").float() @ state.pop(name).float()
                 state[target] = state[target] + LORA_SCALE * update.view_as(state[target])
-            except (KeyError, RuntimeError):
+            except KeyError, RuntimeError:
                 raise UserError(
                     f"{path}: its LoRA weights at {stem} are not those of TSVLC or DAC."
                 ) from None

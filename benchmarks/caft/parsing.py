@@ -67,7 +67,7 @@ def main() -> None:
         import spacy
 
         peer = spacy.load("en_core_web_sm", enable=["tok2vec", "parser"])
-    except (ImportError, OSError):
+    except ImportError, OSError:
         peer = None
     parse_phrase("loads the lexicon")
     for source, cases in sources(args).items():

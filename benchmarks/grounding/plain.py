@@ -66,7 +66,7 @@ class Plain:
 
     def bert_attention(self, at, x, source, bias=None, keep=False, eps=1e-12, inner="self"):
         names = (f"{at}.{inner}.{name}" for name in ("query", "key", "value"))
-        mixed = self.attention(*map(self.dense, names, (x, source, source)), bias, keep)
+        mixed = self.attention(*map(self.dense, names, (x, source, source), strict=True), bias, keep)
         return self.norm(f"{at}.output.LayerNorm", x + self.dense(f"{at}.output.dense", mixed), eps)
 
     def bert_ffn(self, at, x, eps=1e-12, suffix=""):

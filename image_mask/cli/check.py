@@ -59,7 +59,7 @@ def _sheet_path(root: Path, wanted: Path | None) -> Path:
     return wanted
 
 
-def _as_json(folder: "DataFolder", errors: list["Problem"]) -> dict[str, Any]:
+def _as_json(folder: DataFolder, errors: list[Problem]) -> dict[str, Any]:
     return {
         "formats": folder.formats,
         "splits": {
@@ -78,7 +78,7 @@ def _as_json(folder: "DataFolder", errors: list["Problem"]) -> dict[str, Any]:
     }
 
 
-def _as_text(folder: "DataFolder", errors: list["Problem"]) -> str:
+def _as_text(folder: DataFolder, errors: list[Problem]) -> str:
     lines = [f"{folder.root}: {' and '.join(folder.formats) or 'not read'}"]
     if folder.splits:
         lines += ["", *_table(folder)]
@@ -88,7 +88,7 @@ def _as_text(folder: "DataFolder", errors: list["Problem"]) -> str:
     return "\n".join(lines if folder.problems or errors else [*lines, "", "No problems."])
 
 
-def _table(folder: "DataFolder") -> list[str]:
+def _table(folder: DataFolder) -> list[str]:
     counts = [folder.box_counts(split) for split in folder.splits]
     rows: list[tuple[str, list[Any]]] = [
         ("", list(folder.splits)),
@@ -102,5 +102,5 @@ def _table(folder: "DataFolder") -> list[str]:
     return [title.ljust(width) + "".join(f"{cell:>9}" for cell in cells) for title, cells in rows]
 
 
-def _ignored(folder: "DataFolder", split: str) -> int:
+def _ignored(folder: DataFolder, split: str) -> int:
     return sum(int(sample.ignore.sum()) for sample in folder.splits[split])

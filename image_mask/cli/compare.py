@@ -57,7 +57,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     parser.set_defaults(run=run)
 
 
-def plan_for(args: argparse.Namespace) -> "Plan":
+def plan_for(args: argparse.Namespace) -> Plan:
     from image_mask.comparison.layout import Amount
     from image_mask.comparison.plan import Request, label_configs, make_plan
 

@@ -82,7 +82,7 @@ def predict(args: argparse.Namespace, stdout: TextIO) -> None:
         raise UserError(f"{broken} of {total} images could not be read.")
 
 
-def describe(found: "Detections") -> str:
+def describe(found: Detections) -> str:
     lines = [f"{found.path}: {len(found) or 'nothing'} found"]
     width = max(map(len, found.labels), default=0)
     for label, confidence, box in zip(found.labels, found.scores, found.boxes, strict=True):

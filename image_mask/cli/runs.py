@@ -71,7 +71,7 @@ def add_commands(commands: argparse._SubParsersAction) -> None:
     test.set_defaults(run=run_test)
 
 
-def configure(args: argparse.Namespace) -> "Config":
+def configure(args: argparse.Namespace) -> Config:
     """The config with the options that both commands share."""
     from mmengine.config import DictAction
 

@@ -20,7 +20,7 @@ def read_record(kind: Format, path: Path) -> dict[str, Any] | None:
     """None for a file that is missing or damaged, so that it is made again."""
     try:
         return kind.read(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 
@@ -75,7 +75,7 @@ class Job:
     """
 
     label: str
-    cfg: "Config"
+    cfg: Config
     directory: Path
     scorings: dict[Scoring, Path]
     amount: Amount | None = None

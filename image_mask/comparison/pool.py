@@ -37,7 +37,7 @@ def make_slots(gpus: int, threads: int, at_once: int | None, environment: Mappin
 
 def run_jobs(
     jobs: Sequence[Job], slots: Sequence[Slot], command: Sequence[str] = WORKER
-) -> Generator[tuple[Job, str | None], None, None]:
+) -> Generator[tuple[Job, str | None]]:
     """Yields each job as it ends, with the cause if it failed. Closing the generator ends the processes."""
     waiting, running = list(jobs), dict[int, tuple[Job, subprocess.Popen]]()
     try:

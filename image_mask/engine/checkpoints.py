@@ -39,7 +39,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     try:
         with weights_only(path):
             checkpoint = torch.load(path, map_location="cpu")
-    except (OSError, RuntimeError, EOFError, LookupError, ValueError):
+    except OSError, RuntimeError, EOFError, LookupError, ValueError:
         raise UserError(f"{path}: is cut short, damaged or no PyTorch checkpoint") from None
     if not isinstance(checkpoint, dict):
         raise UserError(f"{path}: holds no weights")

@@ -111,7 +111,7 @@ class FeatureMasking(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             for group, (height, width) in zip(features.split(len(cut) if alike else 1), cut, strict=False):
                 masked = self.levels[level](group[:, :height, :width].float(), progress)
-                results += map(Masked, masked.mask, masked.importance)
+                results += map(Masked, masked.mask, masked.importance, strict=True)
         return results
 
     @torch.no_grad()

@@ -76,7 +76,8 @@ def linear_each(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """`linear` with a weight for each batch item: (B, M, K), (B, N, K) and (B, N) give (B, M, N)."""
     if not is_eager_cpu(x):
         return x @ weight.mT if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)
-    return _stack(list(map(linear, _unstack(x), weight, [None] * len(x) if bias is None else bias)))
+    biases = [None] * len(x) if bias is None else bias
+    return _stack(list(map(linear, _unstack(x), weight, biases, strict=True)))
 
 
 def transposed_product(left: Tensor, right: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def transposed_product(left: Tensor, right: Tensor) -> Tensor:
         _onednn_dtype(left[0], right.new_empty(right.shape[2], left.shape[2]), None) != torch.float32
     ):
         return left.mT @ right
-    return _stack(list(map(_TransposedProduct.apply, _unstack(left), _unstack(right))))
+    return _stack(list(map(_TransposedProduct.apply, _unstack(left), _unstack(right), strict=True)))
 
 
 # For one item, these two are views both ways, where `unbind` and `stack` would copy.

@@ -94,7 +94,7 @@ def from_mmdet(checkpoint: Mapping[str, Any], source: str) -> Statements:
     """mmengine's Runner saves its config as Python text. That is parsed here, and never run."""
     try:
         assignments = [node for node in ast.parse(checkpoint["meta"]["cfg"]).body if type(node) is ast.Assign]
-    except (KeyError, TypeError, SyntaxError, ValueError):
+    except KeyError, TypeError, SyntaxError, ValueError:
         return Statements()
     model = {ast.unparse(node.targets[0]): _literal(node.value) for node in assignments}.get("model")
     if not isinstance(model, dict):
@@ -125,7 +125,7 @@ def _literal(node: ast.expr) -> Any:
         return {argument.arg: _literal(argument.value) for argument in node.keywords}
     try:
         return ast.literal_eval(node)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None
 
 

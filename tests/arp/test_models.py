@@ -149,7 +149,7 @@ def test_albefs_pretraining_file_is_resized_and_lavis_has_no_token_types(small, 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_lightning_and_safetensors_files_open(saved, tmp_path, monkeypatch):
     module = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(3, 2)), torch.nn.BatchNorm1d(2)).half()
-    torch.jit.script(module).save(tmp_path / "script.pt")
+    torch.jit._script.script(module).save(tmp_path / "script.pt")  # As OpenAI saved CLIP. No longer public.
     save_file(module.state_dict(), tmp_path / "a.safetensors")
     callback = type("ModelCheckpoint", (), {"__module__": "lightning_absent"})
     with monkeypatch.context() as patch:

@@ -38,6 +38,12 @@ def test_mmdet_still_needs_the_stand_in():
     assert "mmcv._ext" in python("import mmdet.models").stderr, "compat/extension.py can go"
 
 
+def test_mmengine_finds_mmcvs_ops_which_it_alone_cannot():
+    ask = "from mmengine.utils.dl_utils import mmcv_full_available as ask; {}; print(ask())"
+    assert python(ask.format("import image_mask")).stdout.strip() == "True"
+    assert "find_loader" in python(ask.format("pass")).stderr, "compat/finder.py can go"
+
+
 def test_importing_the_package_is_light_and_registers_everything():
     done = python(
         "import sys, image_mask.cli; image_mask.cli.build_parser(); assert 'torch' not in sys.modules\n"

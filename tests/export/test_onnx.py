@@ -3,7 +3,6 @@ import json
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from image_mask.errors import UserError
@@ -14,6 +13,8 @@ from image_mask.prediction.detector import Detector
 from image_mask.prediction.preprocessing import ResizeRule
 from image_mask.weights import open_model
 from tests.prediction.fixtures import assert_same, model_file, photo, save_tiny  # noqa: F401
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 SWIN = {
     "model.backbone": dict(

@@ -52,6 +52,7 @@ def test_the_declared_dependencies_are_the_imported_ones(repository, project):
 
 
 def test_all_that_make_test_installs_is_pinned_within_its_range(repository, project):
+    pytest.importorskip("onnxruntime")
     lines = (repository / "constraints.txt").read_text().splitlines()
     pins = [Requirement(line) for line in lines if line and not line.startswith("#")]
     versions = {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in pins}

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.jit._trace import trace  # No longer public, but what the ONNX export runs on.
 from torch.testing import assert_close
 
 import image_mask  # noqa: F401
@@ -152,7 +153,7 @@ def test_trains_at_a_size_first_seen_in_inference_mode():
 def test_a_trace_serves_other_sizes():
     fast, stock = with_stock()
     fast.eval(), stock.eval()
-    traced = torch.jit.trace(fast, torch.randn(1, 3, 33, 33), strict=False, check_trace=False)
+    traced = trace(fast, torch.randn(1, 3, 33, 33), strict=False, check_trace=False)
     images = torch.randn(2, 3, 70, 45)
     assert_near(traced(images), stock(images))
 

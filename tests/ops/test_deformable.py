@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.jit._trace import trace  # No longer public, but what the ONNX export runs on.
 from torch.testing import assert_close
 
 from image_mask.ops.deformable import attend, deformable_attention, deformable_attention_backward, op
@@ -298,7 +299,7 @@ def test_exports_hold_only_standard_operators(exporter):
     if exporter == "export":
         exported = torch.export.export(Layer(), (value, *rest)).module()
     else:
-        exported = torch.jit.trace(Layer(), (value, *rest))
+        exported = trace(Layer(), (value, *rest))
     assert "grid_sampler" in str(exported.graph)
     value, shapes, *rest = predictions(seed=1)
     assert_close(exported(value, *rest), attend(value, shapes, *rest))

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.jit._trace import trace  # No longer public, but what the ONNX export runs on.
 from torch.testing import assert_close
 
 from image_mask.ops import linear as ops
@@ -126,7 +127,7 @@ def test_mistakes_raise_as_in_torch():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_traces_and_exports_hold_plain_ops():
     layer, x = Linear(130, 200), operands()[0].detach()
-    assert "aten::linear" in str(torch.jit.trace(layer, x).graph)
+    assert "aten::linear" in str(trace(layer, x).graph)
     assert "aten.linear" in str(torch.export.export(layer, (x,)).graph)
 
 

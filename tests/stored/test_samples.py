@@ -51,7 +51,7 @@ def includes(whole, part):
     if isinstance(part, dict):
         return all(key in whole and includes(whole[key], value) for key, value in part.items())
     if isinstance(part, list):
-        return len(whole) == len(part) and all(map(includes, whole, part))
+        return len(whole) == len(part) and all(map(includes, whole, part, strict=True))
     return whole == pytest.approx(part, abs=1e-5)
 
 

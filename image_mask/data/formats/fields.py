@@ -24,7 +24,7 @@ def number(value: Any, field: str) -> float:
         raise ValueError(f"{field} is missing")
     try:
         result = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         result = math.nan
     if not math.isfinite(result):
         raise ValueError(f"{field} is {reprlib.repr(value)}, not a number")

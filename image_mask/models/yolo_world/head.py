@@ -101,4 +101,4 @@ class Head(nn.Module):
             centres = cell_centres(x, stride)
             strides = torch.full_like(centres[:, :1], stride)
             levels.append((contrast(second(first(x)), embed, texts), sides, centres, strides))
-        return Cells(*map(torch.cat, zip(*levels, strict=True), (1, 1, 0, 0)))
+        return Cells(*map(torch.cat, zip(*levels, strict=True), (1, 1, 0, 0), strict=True))

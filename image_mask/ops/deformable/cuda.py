@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 TILE_ELEMENTS = 512  # Four float32, one 16-byte load, for each thread of four warps.
+OPTIONS = {"enable_fp_fusion": True}  # Triton warns when this is left to its default, which is to change.
 
 
 def forward(
@@ -37,7 +38,7 @@ def backward(
 def probe(device: torch.device) -> None:
     """Raise unless Triton can build and launch a kernel on `device`."""
     with torch.cuda.device(device):
-        _nothing[(1,)](0)
+        _nothing[(1,)](0, **OPTIONS)
 
 
 def _launch(
@@ -60,7 +61,9 @@ def _launch(
     tensors = [x.contiguous() for x in (value, shapes.to(value.device), origin, scale, offsets, weights, out)]
     grid = (triton.cdiv(queries, tile_q) * heads * batch,)
     with torch.cuda.device_of(value):  # Triton launches on the current device, wherever the tensors are.
-        kernel[grid](*tensors, *(grads or [None] * 3), pixels, queries, BACKWARD=grads is not None, **sizes)
+        kernel[grid](
+            *tensors, *(grads or [None] * 3), pixels, queries, BACKWARD=grads is not None, **sizes, **OPTIONS
+        )
 
 
 @triton.jit

@@ -55,7 +55,7 @@ def _openmp_parallel() -> Callable[..., None] | None:
     """The entry point of `#pragma omp parallel` in the runtime that torch is linked to, if it has one."""
     try:
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (AttributeError, OSError):
+    except AttributeError, OSError:
         return None
     parallel.argtypes = [_Body, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
     parallel.restype = None

@@ -1,7 +1,6 @@
 """YOLO-World through the commands and classes that users call."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from mmdet.datasets.transforms import CachedMosaic
@@ -53,6 +52,7 @@ def test_any_phrase_has_a_best_box_however_low_its_score(stored):
 
 @pytest.mark.parametrize("stored", [1, 2], indirect=True)
 def test_onnxruntime_finds_the_detectors_boxes_at_any_size(stored, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     classes = ["truck", "dog"]
     export_onnx(stored, tmp_path / "model.onnx", classes)
     session, detector = onnxruntime.InferenceSession(tmp_path / "model.onnx"), Detector(stored, "cpu")
@@ -63,6 +63,7 @@ def test_onnxruntime_finds_the_detectors_boxes_at_any_size(stored, tmp_path):
 
 
 def test_a_graph_that_disagrees_is_not_written_and_mmdet_is_refused(stored, tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
     detect = YoloWorldGraph.detect
     monkeypatch.setattr(YoloWorldGraph, "detect", lambda self, pixels, size: detect(self, -pixels, size))
     with pytest.raises(UserError, match="differ from PyTorch's"):

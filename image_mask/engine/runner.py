@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import multiprocessing
 import sys
 from functools import partial, reduce
 from pathlib import Path
@@ -72,6 +73,8 @@ class SafeRunner(Runner):
         elif has_bf16() and _setting(self.cfg, "optim_wrapper.type") != "AmpOptimWrapper":
             # mmengine would score in fp16, in which a model that was trained in bf16 can overflow.
             torch.set_autocast_dtype("cuda", torch.bfloat16)
+        # A progress bar's lock settles on Python's default, and mmengine warns when it sets the config's.
+        multiprocessing.set_start_method(None, force=True)
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:

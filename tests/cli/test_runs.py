@@ -1,6 +1,7 @@
 """`train`, `test` and `masks`, as users call them."""
 
 import json
+import multiprocessing
 import shutil
 from pathlib import Path
 
@@ -217,6 +218,13 @@ def test_shots_are_drawn_saved_and_trained_on(train, tmp_path):
     drawn = checkpoint["config"]["train_dataloader"]["dataset"]["indices"]
     assert 1 <= len(drawn) <= 4 and checkpoint["meta"]["iter"] == 1
     assert (tmp_path / "run/subset.json").read_text().count(".jpg") == len(drawn)
+
+
+@pytest.mark.filterwarnings("error:Multi-processing start method")
+def test_a_start_method_that_was_settled_earlier_gives_way_in_silence(train):
+    multiprocessing.set_start_method("forkserver", force=True)
+    assert train("--shots", 1, "--epochs", 1) == 0
+    assert multiprocessing.get_start_method() == "fork"
 
 
 def test_cocos_whole_download_trains_on_a_share_and_scores_without_its_training_images(

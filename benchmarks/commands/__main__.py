@@ -10,6 +10,7 @@ installing compiles its kernels, so run `train` once before a timing that counts
 
 import argparse
 import math
+import multiprocessing
 import os
 import shlex
 import subprocess
@@ -78,8 +79,8 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     chosen = [name for name in CASES if name.startswith(tuple(args.cases or [""]))]
     runs = [(name, sizes) for name in chosen for sizes in runs_of(CASES[name], args.times)]
-    # In another process, as a child's peak memory starts from its parent's.
-    with ProcessPoolExecutor(1) as pool:
+    # In another process, as a child's peak memory starts from its parent's. Only a fork has `prepare`.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         prepared = [pool.submit(prepare, name, folder, sizes) for name, sizes in runs]
     commands = [each.result() for each in prepared]
     if args.show:

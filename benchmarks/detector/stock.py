@@ -5,6 +5,7 @@ plain PyTorch path in any build, so mmcv-lite's missing `_ext` gets an empty sta
 """
 
 import importlib.util
+import pkgutil
 import sys
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -13,6 +14,7 @@ import common
 import torch
 
 assert importlib.util.find_spec("image_mask") is None
+pkgutil.find_loader = importlib.util.find_spec  # mmengine calls it, and Python 3.14 dropped it.
 if not torch.cuda.is_available():
     sys.modules["mmcv._ext"] = MagicMock(__spec__=importlib.util.spec_from_loader("mmcv._ext", None))
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from mmdet.datasets.transforms import CachedMixUp, CachedMosaic
 from mmdet.registry import HOOKS
 from mmengine.hooks import EMAHook, Hook
@@ -35,6 +36,22 @@ class KeepMovingAverage(EMAHook):
     """
 
     in_place = False
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        """mmengine's update, but in one call for all tensors: a GPU waits on each call."""
+        average, model = self.ema_model, self.src_model
+        if not self._ema_started(runner) or average.steps == 0 or average.interval != 1:
+            return super().after_train_iter(runner, *args, **kwargs)
+        share = torch.zeros((), dtype=torch.float64)
+        average.avg_func(share, torch.ones_like(share), average.steps)  # each kind mixes linearly
+        live = model.state_dict() if average.update_buffers else dict(model.named_parameters())
+        kept = {name: each for name, each in average.avg_parameters.items() if each.is_floating_point()}
+        with torch.no_grad():
+            sources = [live[name].to(each.device) for name, each in kept.items()]
+            torch._foreach_lerp_(list(kept.values()), sources, share.item())
+            if not average.update_buffers and (buffers := list(model.buffers())):
+                torch._foreach_copy_(list(average.module.buffers()), buffers)
+        average.steps += 1
 
     def _put_in_place(self, wanted: bool) -> None:
         if wanted != self.in_place:

@@ -12,6 +12,7 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.logging import MessageHub
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from image_mask.errors import UserError
 from image_mask.masking.base import Masked
@@ -121,15 +122,19 @@ class FeatureMasking(nn.Module):
             torch.cat([get_box_tensor(each.bboxes) for each in parts if each is not None])
             for parts in ([sample.gt_instances, sample.get("ignored_instances")] for sample in samples)
         ]
+        padded = pad_sequence(boxes, batch_first=True)  # with empty boxes, which hold no token
         figures = {}
         for level, (results, stride) in enumerate(zip(drawn, self.strides, strict=True)):
             figures[f"masked{level}"] = 1 - torch.stack([each.mask.mean() for each in results]).mean()
-            scores = [
-                box_auroc(each.importance, true, stride) for each, true in zip(results, boxes, strict=True)
-            ]
-            if not (mean := torch.stack(scores).nanmean()).isnan():
-                figures[f"auroc{level}"] = mean
-        return dict(sorted(figures.items()))
+            maps = [each.importance for each in results]
+            if len({each.shape for each in maps}) == 1:
+                scores = box_auroc(torch.stack(maps), padded, stride)
+            else:
+                scores = torch.stack([box_auroc(*each, stride) for each in zip(maps, boxes, strict=True)])
+            figures[f"auroc{level}"] = scores.nanmean()
+        names = sorted(figures)
+        values = torch.stack([figures[name] for name in names]).cpu()  # so that a GPU is waited for once
+        return {name: value for name, value in zip(names, values, strict=True) if not value.isnan()}
 
 
 class MaskedLoss:

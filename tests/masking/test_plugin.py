@@ -7,6 +7,7 @@ from mmengine.hub import get_config
 from mmengine.logging import MessageHub
 
 from image_mask.errors import UserError
+from image_mask.masking.diagnostics import box_auroc
 from image_mask.masking.plugin import FeatureMasking
 
 RATIOS = (0.2, 0.3, 0.4, 0.5)
@@ -124,6 +125,17 @@ def test_the_schedule_follows_the_runners_step(build_tiny, make_batch):
         MessageHub.get_current_instance().update_info_dict(dict(iter=step, max_iters=100))
         shares.append(losses_of(model, batch)["masked0"])
     assert shares[0] < shares[1] < shares[2]
+
+
+@pytest.mark.parametrize("sizes", [[(64, 96)] * 3, [(64, 96), (64, 64), (32, 96)]])
+def test_the_logged_auroc_is_the_mean_over_the_images_with_boxes(make_batch, sizes):
+    backbone, samples = resnet(), make_batch(sizes, counts=[4, 0, 1])["data_samples"]
+    masking = FeatureMasking(backbone, dict(type="ThresholdMask"), RATIOS)
+    with masking.applied(backbone, sizes, progress=0) as drawn:
+        backbone(torch.randn(3, 3, 64, 96))
+    each = [box_auroc(drawn[0][at].importance, samples[at].gt_instances.bboxes, 4) for at in (0, 2)]
+    assert masking.report(drawn, samples)["auroc0"] == pytest.approx(sum(each) / 2)
+    assert "auroc0" not in masking.report(drawn, [samples[1]] * 3)
 
 
 def test_probability_spares_whole_images():

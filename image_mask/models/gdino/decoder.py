@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from mmdet.models.layers import MLP
 from torch import Tensor, nn
 
@@ -67,7 +68,8 @@ class Decoder(nn.Module):
         outputs = []
         for index, layer in enumerate(self.layers):
             reference = memory.pyramid.on_levels(boxes.detach())
-            code = sine_embedding(reference[:, :, 0, [1, 0, 2, 3]], queries.shape[-1] // 2).flatten(2)
+            x, y, size = reference[:, :, 0].split([1, 1, 2], -1)  # An index list would make a GPU wait.
+            code = sine_embedding(torch.cat([y, x, size], -1), queries.shape[-1] // 2).flatten(2)
             queries = layer(queries, run_mlp(code, *self.ref_point_head.layers), reference, memory, allowed)
             is_last = layer is self.layers[-1]
             if self.training or is_last:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from image_mask.models.gdino.layers import sine_embedding
+from image_mask.ops.tables import keep_last
 
 Size = tuple[int, int]  # height, width
 
@@ -38,10 +40,23 @@ def describe_pyramid(
     shapes: Sequence[Size], image_sizes: Sequence[Size], padded: Size, level_embed: Tensor
 ) -> Pyramid:
     """The geometry of levels of `shapes`, made from images of `image_sizes` padded to `padded`."""
-    device, batch, half = level_embed.device, len(image_sizes), level_embed.shape[1] // 2
+    sizes, half = tuple(map(tuple, image_sizes)), level_embed.shape[1] // 2
+    geometry, codes = _geometry(tuple(shapes), sizes, padded, half, level_embed.device)
+    positions = [
+        torch.cat(torch.broadcast_tensors(by_row + embed[:half], by_column + embed[half:]), -1).flatten(1, 2)
+        for (by_row, by_column), embed in zip(codes, level_embed.unbind(), strict=True)
+    ]
+    return Pyramid(**geometry, positions=torch.cat(positions, 1))
+
+
+@keep_last(8)
+def _geometry(
+    shapes: Sequence[Size], image_sizes: Sequence[Size], padded: Size, half: int, device: torch.device
+) -> tuple[dict[str, Any], list[tuple[Tensor, Tensor]]]:
+    """All that no weight changes: a `Pyramid` but for its positions, and each level's sine codes."""
     sizes = torch.tensor(image_sizes, device=device)
     pixels = [(torch.arange(padded[axis], device=device) < sizes[:, axis, None]).float() for axis in (0, 1)]
-    valid, ratios, anchors, positions = [], [], [], []
+    valid, ratios, anchors, codes = [], [], [], []
     for level, (height, width) in enumerate(shapes):
         # Everything is separable: work on rows (B, height, 1) and columns (B, 1, width), then broadcast.
         rows = F.interpolate(pixels[0][:, None], height).transpose(1, 2)
@@ -51,18 +66,15 @@ def describe_pyramid(
         x = torch.arange(1, width + 1, device=device)
         side = rows.new_full((), 0.05 * 2**level)
         boxes = torch.broadcast_tensors((x - 0.5) / column_count, (y - 0.5) / row_count, side, side)
-        by_row = sine_embedding(y / (row_count + 1e-6), half, temperature=20) + level_embed[level, :half]
-        by_column = (
-            sine_embedding(x / (column_count + 1e-6), half, temperature=20) + level_embed[level, half:]
-        )
+        by_row = sine_embedding(y / (row_count + 1e-6), half, temperature=20)
+        codes.append((by_row, sine_embedding(x / (column_count + 1e-6), half, temperature=20)))
         valid.append((rows * columns).flatten(1) > 0)
         ratios.append(torch.cat([column_count / width, row_count / height], -1))
-        anchors.append(torch.stack(boxes, -1).view(batch, -1, 4))
-        positions.append(torch.cat(torch.broadcast_tensors(by_row, by_column), -1).flatten(1, 2))
-    return Pyramid(
+        anchors.append(torch.stack(boxes, -1).view(len(image_sizes), -1, 4))
+    geometry = dict(
         shapes=_shape_table(shapes, device),
-        valid=torch.cat(valid, 1) if any(tuple(size) != padded for size in image_sizes) else None,
+        valid=torch.cat(valid, 1) if any(size != padded for size in image_sizes) else None,
         valid_ratios=torch.cat(ratios, 1),
         anchors=torch.cat(anchors, 1),
-        positions=torch.cat(positions, 1),
     )
+    return geometry, codes

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from image_mask.ops.tables import keep_last
+
 APART = 100.0  # Swin lowers by this the scores between parts of the map that only the shift brought together.
 
 
@@ -22,14 +24,9 @@ class Windows(NamedTuple):
     shifted: bool
 
 
+@keep_last(64)  # An image size takes 8 entries: 4 stages, with and without the shift.
 def lay_out_windows(height: int, width: int, size: int, shift: int, device: torch.device) -> Windows:
     """Windows of `size` x `size` over a map that is padded below and right, then rolled up and left."""
-    if torch.jit.is_tracing() or torch.compiler.is_compiling():
-        return _lay_out(height, width, size, shift, device)
-    return _lay_out_once(height, width, size, shift, device)
-
-
-def _lay_out(height: int, width: int, size: int, shift: int, device: torch.device) -> Windows:
     arange = functools.partial(torch.arange, device=device)
     down, across = (height + size - 1) // size, (width + size - 1) // size
 
@@ -43,12 +40,6 @@ def _lay_out(height: int, width: int, size: int, shift: int, device: torch.devic
     x = (arange(width) - shift) % (across * size)
     slots = (y // size * across + x // size) * size**2 + y % size * size + x % size
     return Windows(tokens.view(-1, size**2), regions.view(-1, size**2).float(), slots.view(-1), shift > 0)
-
-
-@functools.lru_cache(maxsize=64)  # An image size takes 8 entries: 4 stages, with and without the shift.
-def _lay_out_once(height: int, width: int, size: int, shift: int, device: torch.device) -> Windows:
-    with torch.inference_mode(False):  # Training may use the tables later.
-        return _lay_out(height, width, size, shift, device)
 
 
 def attend_in_windows(

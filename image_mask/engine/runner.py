@@ -70,9 +70,12 @@ class SafeRunner(Runner):
             reuse_freed_memory()
             if self.distributed:
                 join_on_cpus()
-        elif has_bf16() and _setting(self.cfg, "optim_wrapper.type") != "AmpOptimWrapper":
-            # mmengine would score in fp16, in which a model that was trained in bf16 can overflow.
-            torch.set_autocast_dtype("cuda", torch.bfloat16)
+        else:
+            # cuDNN's attention plans anew for each shape, and sizes, prompts and box counts keep changing.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+            if has_bf16() and _setting(self.cfg, "optim_wrapper.type") != "AmpOptimWrapper":
+                # mmengine would score in fp16, in which a model that was trained in bf16 can overflow.
+                torch.set_autocast_dtype("cuda", torch.bfloat16)
         # A progress bar's lock settles on Python's default, and mmengine warns when it sets the config's.
         multiprocessing.set_start_method(None, force=True)
         super().setup_env(env_cfg)

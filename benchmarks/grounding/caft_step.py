@@ -8,12 +8,13 @@ optimizer's update, which is the same and comes once in many batches, is left ou
 
 import argparse
 import statistics
-import time
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
+from mmengine.device import get_device
 from PIL import Image
 from plain import Plain
 
@@ -23,9 +24,13 @@ from arp.models import RANDOM, VLM_TYPES
 from arp.models.vlm import squash
 from image_mask.engine.memory import reuse_freed_memory
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from stopwatch import seconds
+
 
 def compare(kind: str, photos: list[Image.Image], pair: list[list[str]], rounds: int) -> None:
-    model = Caft(dict(type=VLM_TYPES[kind], weights=RANDOM))
+    model = Caft(dict(type=VLM_TYPES[kind], weights=RANDOM)).to(get_device())
     vlm = model.vlm
     weights = {name.removeprefix("clip.").removeprefix("blip."): w for name, w in vlm.named_parameters()}
 
@@ -39,9 +44,7 @@ def compare(kind: str, photos: list[Image.Image], pair: list[list[str]], rounds:
 
     def step(form: Callable[[], torch.Tensor]) -> float:
         model.zero_grad()
-        start = time.perf_counter()
-        form().backward()
-        return time.perf_counter() - start
+        return seconds(lambda: form().backward())
 
     gradients = []
     for form in (plain, ours):  # also the warm-up
@@ -55,7 +58,7 @@ def compare(kind: str, photos: list[Image.Image], pair: list[list[str]], rounds:
     del gradients
     slow, fast = map(statistics.median, zip(*((step(plain), step(ours)) for _ in range(rounds)), strict=True))
     print(
-        f"{kind:6} batch {len(photos):3}: plain {slow:6.2f} s, ours {fast:5.2f} s ({slow / fast:.1f}x); "
+        f"{kind:6} batch {len(photos):3}: plain {slow:6.3g} s, ours {fast:5.3g} s ({slow / fast:.1f}x); "
         f"the gradients differ by {gap:.0e} of their length",
         flush=True,
     )

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 class Plain:
     def __init__(self, weights, layer):
         self.w, self.layer, self.kept, self.unfuse = weights, layer, None, False
+        self.device = next(iter(weights.values())).device
 
     def count(self, stack):
         return len({name.removeprefix(stack).split(".")[0] for name in self.w if name.startswith(stack)})
@@ -81,7 +82,7 @@ class Plain:
 
     def clip(self, pixels, ids, mask):
         image = self.clip_vit("visual.", pixels, self.layer)[:, 0] @ self.w["visual.proj"]
-        causal = torch.full((ids.shape[1],) * 2, -torch.inf).triu(1)
+        causal = torch.full((ids.shape[1],) * 2, -torch.inf, device=self.device).triu(1)
         x = self.w["token_embedding.weight"][ids] + self.w["positional_embedding"]
         x = self.norm("ln_final", self.clip_blocks("transformer.resblocks.", x, causal), 1e-5)
         text = x[range(len(x)), ids.argmax(1)] @ self.w["text_projection"]
@@ -92,7 +93,7 @@ class Plain:
         image = self.patches(pixels, *(f"visual_encoder.{name}" for name in names))
         image = self.vit_blocks("visual_encoder.blocks.", image, "norm", "attn.qkv", "attn.proj")
         image = self.norm("visual_encoder.norm", image, 1e-6)
-        x = self.bert_embeddings("text_encoder.embeddings.", ids, torch.arange(ids.shape[1]), 1e-12)
+        x = self.bert_embeddings("text_encoder.embeddings.", ids, slice(ids.shape[1]), 1e-12)
         for i in range(depth := self.count("text_encoder.encoder.layer.")):
             at = f"text_encoder.encoder.layer.{i}."
             x = self.bert_attention(f"{at}attention", x, x, padding(mask))
@@ -159,6 +160,7 @@ class Plain:
         length = dict(clip=77, albef=30, meter=40).get(kind, max(map(len, token_ids)))
         ids = torch.tensor([each + [int(kind == "meter")] * (length - len(each)) for each in token_ids])
         mask = torch.tensor([[1] * len(each) + [0] * (length - len(each)) for each in token_ids])
+        pixels, ids, mask = (each.to(self.device) for each in (pixels, ids, mask))
         self.kept, self.unfuse = None, second_order and kind != "clip"  # CLIP reads its last block
         self.scores = getattr(self, kind)(pixels, ids, mask)
         (gradient,) = torch.autograd.grad(self.scores.sum(), self.kept, create_graph=second_order)
@@ -174,7 +176,7 @@ class Plain:
         grids = self.grids(kind, [photo] * len(token_ids), token_ids, side)
         maps = F.interpolate(grids, (side, side), mode="bilinear" if kind == "albef" else "bicubic")[:, 0]
         maps = maps - maps.amin((1, 2), keepdim=True)
-        return maps / maps.amax((1, 2), keepdim=True)
+        return (maps / maps.amax((1, 2), keepdim=True)).cpu()
 
     def caft_loss(self, kind, photos, first_ids, second_ids, side):
         """The paper's equation 7, by a whole pass for each text."""

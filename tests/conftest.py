@@ -21,6 +21,17 @@ def shared_data():
     return SHARED_DATA
 
 
+@pytest.fixture(scope="session")
+def wordnet():
+    from arp.benchmark.wordnet import WordNet
+    from image_mask.errors import UserError
+
+    try:
+        return WordNet()
+    except UserError as error:
+        pytest.skip(str(error))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def mmdet_scope():
     from mmengine.registry import init_default_scope

@@ -1,23 +1,11 @@
 import json
 
-import pytest
-
 from arp.benchmark.construction import Rules
 from arp.benchmark.dataset import read_annotations
 from arp.benchmark.scene_graphs import Graph, Thing
-from arp.benchmark.wordnet import WordNet
 from arp.benchmark.words import relations_differ
-from image_mask.errors import UserError
 
 LEFT, RIGHT, BELOW = (0, 0, 40, 50), (60, 0, 100, 50), (0, 60, 100, 100)
-
-
-@pytest.fixture(scope="module")
-def wordnet():
-    try:
-        return WordNet()
-    except UserError as error:
-        pytest.skip(str(error))
 
 
 def built(things=(), relations=(), contrast=lambda a, b: True, **rules):

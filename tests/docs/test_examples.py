@@ -113,7 +113,7 @@ def test_adding_image_to_your_detector(follow):
     assert len(read_json("runs/compare/comparison.json")["measures"]) == 2
 
 
-def test_evaluating_and_tuning_a_vlm(follow, small_clip):
+def test_evaluating_and_tuning_a_vlm(follow, small_clip, wordnet):
     follow("docs/guides/vlm.md")
     assert [each["epoch"] for each in read_json("runs/caft/validation.json")] == [0, 1, 2]
     assert "CLIP + parse" in Path("report.html").read_text()

@@ -6,7 +6,9 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# pip would compile on one core. Some packages ship files that are not valid Python.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	$(BIN)/python -c "import nltk; nltk.download('wordnet', '.venv/nltk_data', quiet=True)" || true
 	touch $@
 

@@ -17,6 +17,7 @@ def keep_last[T](count: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
         def get(*args: object) -> T:
             return (make if torch.jit.is_tracing() or torch.compiler.is_compiling() else once)(*args)
 
+        vars(get)["cache_clear"] = once.cache_clear
         return get
 
     return decorate

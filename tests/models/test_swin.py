@@ -7,6 +7,7 @@ from torch.testing import assert_close
 import image_mask  # noqa: F401
 from image_mask.models import swin
 from image_mask.models.swin import FastSwin, SwinTransformer
+from image_mask.ops.windows import plain
 
 SMALL = {"embed_dims": 32, "depths": (2, 2, 2), "num_heads": (1, 2, 4), "out_indices": (0, 1, 2)}
 
@@ -141,7 +142,8 @@ def test_stages_are_frozen_from_construction():
 @pytest.mark.usefixtures("either_path")
 def test_trains_at_a_size_first_seen_in_inference_mode():
     fast, stock = with_stock()
-    images = torch.randn(1, 3, 26, 106)  # which no other test has left in the cache
+    plain.lay_out_windows.cache_clear()
+    images = torch.randn(1, 3, 30, 30)
     with torch.inference_mode():
         fast(images)
     assert_near(maps_and_gradients(fast, images), maps_and_gradients(stock, images))

@@ -55,10 +55,12 @@ def draw(annotations: Path, photos: Path, count: int) -> list[Photo]:
     return chosen
 
 
-def run_ours(kind: str, folder: Path, name: str, amp: bool = False) -> tuple[float, torch.nn.Module]:
+def run_ours(kind: str, folder: Path, amp: bool) -> tuple[float, torch.nn.Module]:
     from mmdet.registry import RUNNERS
 
-    cfg = load_config(kind, {"load_from": "random", "work_dir": str(folder / name), "log_level": "ERROR"})
+    cfg = load_config(
+        kind, {"load_from": "random", "work_dir": str(folder / f"amp{amp}"), "log_level": "ERROR"}
+    )
     cfg.test_dataloader.dataset.update(data_root=str(folder), annotations="pairs.json")
     if amp:
         use_amp(cfg)
@@ -74,8 +76,8 @@ def compare(kind: str, photos: list[Photo], folder: Path) -> None:
     for photo in photos:
         (folder / "images" / photo.name).symlink_to(photo.path)
     write_json(folder / "pairs.json", photos)
-    half = run_ours(kind, folder, "half", amp=True)[0] if has_bf16() else None
-    ours, model = run_ours(kind, folder, "full")
+    half = run_ours(kind, folder, amp=True)[0] if has_bf16() else None
+    ours, model = run_ours(kind, folder, amp=False)
 
     weights = {name.removeprefix("clip.").removeprefix("blip."): w for name, w in model.state_dict().items()}
     plain, kept, right, start = Plain(weights, model.layer), [], [], time.perf_counter()
@@ -94,7 +96,7 @@ def compare(kind: str, photos: list[Photo], folder: Path) -> None:
         gap = max(
             gap, (output["heatmaps"][list(map(photo.phrases.index, phrases))] - maps).abs().max().item()
         )
-    same = sum(a["right"] == b for a, b in zip(Journal(folder / "full").answers(), right, strict=True))
+    same = sum(a["right"] == b for a, b in zip(Journal(folder / "ampFalse").answers(), right, strict=True))
     print(
         f"{kind:6}{len(photos):4} images, {2 * len(right):4} phrases: plain {seconds:6.1f} s, "
         f"ours {ours:5.1f} s ({seconds / ours:.1f}x)"
